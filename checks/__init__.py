@@ -1,0 +1,1 @@
+"""Examination: probes collect facts, and pure checks judge them."""

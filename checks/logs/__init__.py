@@ -1,0 +1,1 @@
+"""Logs: from files as people save them to observations of rules."""

@@ -1,0 +1,3 @@
+from tvmdoctor.cli import main
+
+main()

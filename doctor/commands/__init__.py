@@ -1,0 +1,1 @@
+"""One module for each command. Each exposes `command`, or `app` if it has subcommands."""

@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    junit = "junit"
+    sarif = "sarif"
+    github = "github"
+    markdown = "markdown"
+
+
+class Threshold(str, Enum):
+    error = "error"
+    warning = "warning"
+    never = "never"
+
+
+FormatOption = Annotated[Format, Option("--format", help="Output format.")]
+FailOnOption = Annotated[
+    Threshold | None, Option("--fail-on", help="Lowest severity that exits 1. Default: error.")
+]
+KbOption = Annotated[
+    list[Path] | None,
+    Option("--kb", metavar="DIR", envvar="TVMDOCTOR_KB", help="A folder of your own rules."),
+]
+ConfigOption = Annotated[
+    Path | None,
+    Option("--config", metavar="FILE", help="Settings to use instead of the nearest ones."),
+]
+RedactOption = Annotated[
+    bool, Option("--redact", help="Hide user names, home folders, hosts, addresses and tokens.")
+]
+VerboseOption = Annotated[bool, Option("--verbose", "-v", help="Show passing detail too.")]
+PythonOption = Annotated[
+    str | None, Option("--python", metavar="P", help="The interpreter or environment to examine.")
+]
+TargetOption = Annotated[
+    list[str] | None,
+    Option("--target", metavar="T", help="A TVM target, as a string or JSON. Repeatable."),
+]
+NeedOption = Annotated[
+    list[str] | None,
+    Option("--need", metavar="NAME", help="A feature that must work, such as tuning. Repeatable."),
+]

@@ -1,0 +1,1 @@
+"""The gate: configuration, and the verdict that becomes the exit code."""

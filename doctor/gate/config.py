@@ -1,0 +1,104 @@
+"""A project's settings, from tvmdoctor.toml or [tool.tvmdoctor] in pyproject.toml."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.text import read_text, straighten
+
+FailOn = Literal["error", "warning", "never"]
+
+
+class Config(msgspec.Struct, kw_only=True, rename="kebab", forbid_unknown_fields=True):
+    targets: list[str] = []
+    needs: list[str] = []
+    tvm: str | None = None  # A version specifier, such as ">=0.25,<0.28".
+    fail_on: FailOn = "error"
+    ignore: dict[str, str] = {}  # Rule id: the reason.
+
+
+def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
+    """Read `path`, or else the nearest configuration from the working folder upwards."""
+    for candidate in [path] if path else _candidates():
+        text = read_text(candidate)
+        if path or candidate.name != "pyproject.toml" or "tvmdoctor" in text:
+            try:
+                config = parse_config(text, kb, nested=candidate.name == "pyproject.toml")
+            except InputError as error:
+                raise InputError(f"{candidate}: {error}") from None
+            if config is not None:
+                return config
+    if path:
+        raise InputError(f"{path}: there is no [tool.tvmdoctor] table")
+    return Config()
+
+
+def _candidates() -> list[Path]:
+    candidates = []
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        candidates += [folder / "tvmdoctor.toml", folder / "pyproject.toml"]
+        if _exists(folder / ".git"):
+            break
+    return [candidate for candidate in candidates if _exists(candidate)]
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return False
+
+
+def parse_config(text: str, kb: KnowledgeBase, *, nested: bool = False) -> Config | None:
+    """With `nested` the settings must be under [tool.tvmdoctor]; None if that is absent."""
+    document = _decode(text)
+    tool = document.get("tool")
+    if isinstance(tool, dict) and "tvmdoctor" in tool:
+        document = tool["tvmdoctor"]
+    elif nested:
+        return None
+    try:
+        config = msgspec.convert(document, Config)
+    except msgspec.ValidationError as error:
+        raise InputError(_reworded(str(error))) from None
+    _validate(config, kb)
+    return config
+
+
+def _decode(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.toml.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError, ValueError) as error:
+        if straighten(text) != text:
+            return _decode(straighten(text))
+        raise InputError(f"not valid TOML: {error}") from None
+
+
+def _reworded(message: str) -> str:
+    keys = Config.__struct_encode_fields__
+    if unknown := re.search(r"unknown field `(.*)`", message):
+        hint = did_you_mean(unknown[1], keys) or f" The keys are {', '.join(keys)}."
+        return f"unknown key {unknown[1]}.{hint}"
+    if "$.fail-on" in message:
+        return 'fail-on is "error", "warning" or "never"'
+    if "$.ignore" in message:
+        return 'ignore is a table of rule-id = "the reason"'
+    return message.replace("`$.", "`")
+
+
+def _validate(config: Config, kb: KnowledgeBase) -> None:
+    for rule_id, reason in config.ignore.items():
+        kb.named(rule_id)
+        if not reason.strip():
+            raise InputError(f"give a reason for ignoring {rule_id}")
+    if config.tvm is not None:
+        from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+        try:
+            SpecifierSet(config.tvm)
+        except InvalidSpecifier:
+            raise InputError(f'tvm = "{config.tvm}" is not a range like ">=0.25,<0.28"') from None

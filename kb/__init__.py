@@ -1,0 +1,1 @@
+"""Knowledge: rules, the result model and tables of facts about TVM."""

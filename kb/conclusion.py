@@ -1,0 +1,109 @@
+"""From observations to findings: merge repeats, fold symptoms, and put the root cause first."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.results import CONFIDENCES, SEVERITIES, Finding, Observation, Symptom
+from tvmdoctor.kb.wording import word
+
+
+def conclude(
+    observations: Iterable[Observation],
+    kb: KnowledgeBase,
+    facts: Mapping[str, str] | None = None,
+    releases: Releases = ANY_RELEASE,
+) -> list[Finding]:
+    """`facts` are those of tables/facts.toml. Their TVM version outranks `releases`."""
+    facts = facts or {}
+    if "tvm_version" in facts:
+        releases = Releases.of_version(facts["tvm_version"])
+    merged = _merge(observations, kb)
+    findings = [word(kb[seen.rule], seen, facts, releases) for seen in merged]
+    weights = {id(finding): seen.weight for finding, seen in zip(findings, merged, strict=True)}
+
+    def rank(finding: Finding) -> tuple[int, bool, bool, int, int, int, str, str]:
+        return (
+            SEVERITIES.index(finding.severity),
+            finding.confidence == "possible",
+            kb[finding.rule].vague,
+            CONFIDENCES.index(finding.confidence),
+            -len(finding.symptoms),
+            -weights[id(finding)],
+            finding.rule,
+            finding.title,
+        )
+
+    return sorted(_fold(sorted(findings, key=rank), kb), key=rank)
+
+
+def _merge(observations: Iterable[Observation], kb: KnowledgeBase) -> list[Observation]:
+    def subject(seen: Observation) -> tuple[str, ...]:
+        return tuple(seen.values.get(name, "") for name in kb[seen.rule].distinct_by)
+
+    def strength(seen: Observation) -> tuple[bool, int, int, int]:
+        severity = SEVERITIES.index(seen.severity or kb[seen.rule].severity)
+        return not any(subject(seen)), CONFIDENCES.index(seen.confidence), severity, -seen.weight
+
+    groups: dict[tuple[str, ...], list[Observation]] = {}
+    for seen in sorted(observations, key=strength):
+        key = (seen.rule, *subject(seen))
+        if not any(key[1:]):
+            key = next((other for other in groups if other[0] == seen.rule), key)
+        groups.setdefault(key, []).append(seen)
+    return [_combine(group, kb) for group in groups.values()]
+
+
+def _combine(group: list[Observation], kb: KnowledgeBase) -> Observation:
+    """The strongest observation gives the values: those of two occurrences must not mix."""
+    first = group[0]
+    peers = [seen for seen in group if seen.confidence == first.confidence]
+    weaker = next((seen for seen in group if seen.confidence != first.confidence), first)
+    severities = [seen.severity or kb[seen.rule].severity for seen in group]
+    return replace(
+        first,
+        # What a file or a fact confirms is completed by what the log said of the same fault.
+        values=weaker.values | first.values if first.confidence == "confirmed" else first.values,
+        evidence=list(dict.fromkeys(line for seen in group for line in seen.evidence)),
+        count=sum(seen.count for seen in peers),
+        severity=min(severities, key=SEVERITIES.index),
+        weight=max(seen.weight for seen in group),
+    )
+
+
+def _fold(ranked: list[Finding], kb: KnowledgeBase) -> list[Finding]:
+    roots = list(ranked)
+    for symptom in reversed(ranked):
+        causes = _causes_of(symptom.rule, kb)
+        cause = next(
+            (
+                other
+                for other in roots
+                if other is not symptom and other.rule in causes and _can_carry(other, symptom)
+            ),
+            None,
+        )
+        if cause:
+            roots = [other for other in roots if other is not symptom]
+            folded = Symptom(symptom.rule, symptom.title, symptom.evidence, symptom.count)
+            cause.symptoms += [folded, *symptom.symptoms]
+            cause.severity = min(cause.severity, symptom.severity, key=SEVERITIES.index)
+    return roots
+
+
+def _can_carry(cause: Finding, symptom: Finding) -> bool:
+    """A guess never hides a better-founded finding, and harmless noise hides no problem."""
+    guess_over_fact = cause.confidence == "possible" and symptom.confidence != "possible"
+    return not guess_over_fact and (cause.severity != "info" or symptom.severity == "info")
+
+
+def _causes_of(rule_id: str, kb: KnowledgeBase) -> set[str]:
+    causes: set[str] = set()
+    pending = [rule_id]
+    while pending:
+        found = {cause for cause in kb[pending.pop()].symptom_of if cause in kb} - causes
+        causes |= found
+        pending += found
+    return causes - {rule_id}

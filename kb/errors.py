@@ -1,0 +1,15 @@
+"""The one error that is the user's to mend."""
+
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Misuse or unreadable input. Commands print the message on one line and exit 2."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that suggests the closest known word, or "" if none is close."""
+    import difflib
+
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

@@ -1,0 +1,71 @@
+"""Rules' patterns. They run on RE2, so none can take more than linear time."""
+
+import functools
+import warnings
+from typing import Any
+
+import re2
+
+SHORTEST_LITERAL = 5
+MOST_LITERALS = 64
+
+_OPTIONS = re2.Options()
+_OPTIONS.log_errors = False
+
+
+@functools.cache
+def compiled(pattern: str | bytes) -> Any:
+    try:
+        return re2.compile(pattern, _OPTIONS)
+    except re2.error as error:
+        reason = error.args[0]
+        reason = reason.decode(errors="replace") if isinstance(reason, bytes) else reason
+        raise ValueError(f"{pattern!r} is not an RE2 pattern: {reason}") from None
+
+
+def required_literals(pattern: str) -> list[str]:
+    """Return lower-case strings of which every match of `pattern` contains at least one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # Python's parser only reads the pattern's structure; it never runs it.
+        import re
+
+        parser = getattr(re, "_parser", None) or __import__("sre_parse")
+        try:
+            literals = _best_literals(parser.parse(pattern))
+        except re.error as error:
+            raise ValueError(f"{pattern!r} uses syntax that is not supported: {error}") from None
+    if _strength(literals) < SHORTEST_LITERAL:
+        raise ValueError(
+            f"{pattern!r} needs {SHORTEST_LITERAL} plain characters in a row, in every alternative"
+        )
+    return sorted(set(literals))
+
+
+def _strength(literals: list[str]) -> int:
+    return min(map(len, literals), default=0) if len(literals) <= MOST_LITERALS else 0
+
+
+def _best_literals(sequence: Any) -> list[str]:
+    choices: list[list[str]] = []
+    run = ""
+    for kind, argument in sequence:
+        if kind.name == "LITERAL" and argument < 128:
+            run += chr(argument).lower()
+            continue
+        choices.append([run])
+        if kind.name == "SUBPATTERN":
+            choices.append(_best_literals(argument[3]))
+        elif kind.name == "BRANCH":
+            # The parser moves a prefix that the alternatives share in front of them.
+            prefix = [(_LITERAL, ord(character)) for character in run]
+            branches = [_best_literals([*prefix, *branch]) for branch in argument[1]]
+            choices.append([literal for branch in branches for literal in branch])
+        elif kind.name in ("MAX_REPEAT", "MIN_REPEAT") and argument[0] > 0:
+            choices.append(_best_literals(argument[2]))
+        run = ""
+    return max([*choices, [run]], key=_strength)
+
+
+class _LITERAL:
+    name = "LITERAL"

@@ -1,0 +1,104 @@
+"""Reading one rule file, with an error that tells its author what to change."""
+
+import importlib.util
+import re
+from pathlib import Path
+
+import msgspec
+
+from tvmdoctor.kb import conditions, templates
+from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.patterns import compiled, required_literals
+from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.rule import Cause, Example, Match, Proof, Remedy, Rule
+from tvmdoctor.kb.table_files import FOLDER, read_table
+from tvmdoctor.kb.text import read_text
+
+RULE_ID = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+
+
+def read_rule(path: Path) -> Rule:
+    try:
+        rule = msgspec.toml.decode(read_text(path), type=Rule)
+        rule.id, rule.area = path.stem, path.parent.name
+        _validate(rule)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {error}{_suggestion(str(error))}") from None
+    return rule
+
+
+def _suggestion(message: str) -> str:
+    unknown = re.search(r"unknown field `(.*?)`", message)
+    sections = (Rule, Match, Cause, Remedy, Example, Proof)
+    fields = [field for section in sections for field in section.__struct_fields__]
+    return "." + did_you_mean(unknown[1], fields) if unknown else ""
+
+
+def _validate(rule: Rule) -> None:
+    if not RULE_ID.fullmatch(rule.id):
+        raise ValueError("the file's name is the rule's id: use lower-case words and hyphens")
+    if not (rule.causes and rule.fixes):
+        raise ValueError("a rule needs at least one of [[causes]] and one of [[fixes]]")
+    if not (rule.match or rule.raised_by):
+        raise ValueError("nothing can raise this rule: add a [[match]]")
+    if templates.fill(rule.title, {}) is None:
+        raise ValueError("a placeholder in the title needs a fallback, as in {{name|or:a file}}")
+    for match in rule.match:
+        _validate_match(match)
+    _validate_wording(rule)
+    for proof in rule.proofs:
+        Releases.parse(proof.tvm)
+        if proof.source(fixed=True) == proof.source(fixed=False):
+            raise ValueError("a proof needs lines that start with - (the mistake) or + (the fix)")
+
+
+def _validate_match(match: Match) -> None:
+    for pattern in (*match.near, *match.unless, *match.capture, match.frame or ""):
+        compiled(pattern)
+    for pattern in (match.text, *match.anywhere, *match.nowhere):
+        compiled(pattern)
+        required_literals(pattern)
+        if pattern.startswith("^"):
+            raise ValueError(f"{pattern!r} starts with ^, but logs put anything before a message")
+    if match.lookup and not (
+        match.lookup.isidentifier()
+        and importlib.util.find_spec(f"tvmdoctor.kb.lookups.{match.lookup}")
+    ):
+        raise ValueError(f"there is no lookup named {match.lookup}")
+
+
+def _validate_wording(rule: Rule) -> None:
+    texts = [rule.title]
+    tests: list[str] = []
+    for cause in rule.causes:
+        Releases.parse(cause.tvm)
+        texts.append(cause.text)
+        tests += [*cause.when, *cause.confirmed_by, *cause.ruled_out_by]
+    for fix in rule.fixes:
+        Releases.parse(fix.tvm)
+        texts += [fix.text, fix.command or ""]
+        tests += [*fix.when, *fix.ruled_out_by]
+    used = [placeholder for text in texts for placeholder in templates.placeholders(text)]
+    for placeholder in used:
+        if placeholder.table and not (FOLDER / "names" / f"{placeholder.table}.toml").exists():
+            raise ValueError(f"there is no table named {placeholder.table}")
+    names = {placeholder.name for placeholder in used}
+    for name, comparison, operand in map(conditions.parse, tests):
+        names.add(name)
+        if comparison.endswith("~"):
+            compiled(operand)
+    known = _known_names(rule)
+    # Checks and lookups supply values in code, so only their facts can be verified here.
+    open_ended = rule.raised_by or any(match.lookup for match in rule.match)
+    for name in sorted(names - known):
+        if name.startswith("fact.") or not open_ended:
+            raise ValueError(f"nothing gives a value to {name}.{did_you_mean(name, known)}")
+
+
+def _known_names(rule: Rule) -> set[str]:
+    known = {f"fact.{name}" for name in read_table("facts")}
+    for match in rule.match:
+        known.update(match.values)
+        for pattern in (match.text, *match.near, *match.anywhere, *match.capture, match.frame):
+            known.update(compiled(pattern or "").groupindex)
+    return known

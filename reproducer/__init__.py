@@ -1,0 +1,1 @@
+"""Experiments on the examined TVM: stages, controls and proofs of rules."""

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.environments import Unavailable
+from tvmdoctor.kb.base import KnowledgeBase
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+os.environ["TOPHUB_LOCATION"] = "NONE"
+for variable in ("TVMDOCTOR_PYTHON", "TVMDOCTOR_KB", "COLUMNS"):
+    os.environ.pop(variable, None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A missing prerequisite skips the test with its reason. With CI=true it stays a failure."""
+    if call.excinfo and call.excinfo.errisinstance(Unavailable) and os.environ.get("CI") != "true":
+        try:
+            pytest.skip(str(call.excinfo.value))
+        except pytest.skip.Exception:
+            call.excinfo = pytest.ExceptionInfo.from_current()
+    return (yield)
+
+
+@pytest.fixture(scope="session")
+def kb():
+    return KnowledgeBase()

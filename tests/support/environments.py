@@ -1,0 +1,105 @@
+"""Virtual environments that hold real TVM releases, built once and cached between runs.
+
+`python -m tests.support.environments` builds them all and prints their interpreters.
+"""
+
+import fcntl
+import functools
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+CACHE = Path(os.environ.get("TVMDOCTOR_TEST_CACHE") or Path.home() / ".cache" / "tvmdoctor-tests")
+TUNING = ("cloudpickle", "psutil", "tornado", "xgboost-cpu")
+TVM_0_27 = "apache-tvm==0.27.0.post1"
+MODERN_PYTHONS = ("3.11", "3.12", "3.13", "3.10")
+
+# name: (Python versions that will do, requirements)
+RECIPES = {
+    # A chip vendor's build of 0.9.dev0 is the only AutoTVM-era wheel. For tests only.
+    "0.9": (
+        ("3.8",),
+        ("hhb-tvm==2.4.5", "numpy<1.24", "tqdm", "tflite", "xgboost<1.6", "onnx<1.13"),
+    ),
+    "0.25": (MODERN_PYTHONS, ("apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", *TUNING)),
+    "0.27": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", "onnx", *TUNING)),
+    "0.27-bare": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1")),
+    "0.27-ffi-too-new": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.16", *TUNING)),
+    "no-tvm": (MODERN_PYTHONS, ()),
+}
+ERAS = ("0.9", "0.25", "0.27")
+
+
+class Unavailable(Exception):
+    """This machine lacks something that a test needs: a skip at home, a failure in CI."""
+
+
+@functools.cache
+def find_python(*versions):
+    """Return a working interpreter of one of `versions`, from PATH, pyenv, uv or the cache."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
+    for version in versions:
+        candidates = [
+            *sorted(pyenv.glob(f"{version}.*/bin/python")),
+            CACHE / f"python-{version}" / "bin" / "python",
+            shutil.which(f"python{version}"),
+        ]
+        for candidate in filter(None, candidates):
+            if _starts(candidate):
+                return Path(candidate)
+    raise Unavailable(f"Python {' or '.join(versions)} is not installed")
+
+
+def _starts(python):
+    try:
+        return subprocess.run([python, "-c", ""], capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
+def uv(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", "uv", "--quiet", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise Unavailable(f"uv {arguments[0]} failed (no network?): {done.stderr.strip()[-400:]}")
+
+
+def build(name, pythons, requirements):
+    """Return the interpreter of the cached environment `name`, building it if its recipe changed."""
+    folder = CACHE / name
+    stamp = folder / "recipe"
+    recipe = hashlib.sha256(repr((pythons, requirements)).encode()).hexdigest()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (stamp.exists() and stamp.read_text() == recipe):
+            base = find_python(*pythons)
+            shutil.rmtree(folder, ignore_errors=True)
+            uv("venv", "--python", base, folder)
+            if requirements:
+                uv("pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+            stamp.write_text(recipe)
+    return folder / "bin" / "python"
+
+
+@functools.cache
+def interpreter(name):
+    return build(name, *RECIPES[name])
+
+
+def site_packages(python):
+    return next(Path(python).parent.parent.glob("lib/python*/site-packages"))
+
+
+if __name__ == "__main__":
+    for name in RECIPES:
+        try:
+            print(f"{name:18}{interpreter(name)}", flush=True)
+        except Unavailable as reason:
+            print(f"{name:18}unavailable: {reason}", flush=True)
