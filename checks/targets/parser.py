@@ -1,0 +1,116 @@
+"""Reading a target from an option string, a tag, JSON, or a Python dictionary as printed."""
+
+import ast
+import json
+import re
+import shlex
+import warnings
+from typing import Any
+
+from tvmdoctor.checks.targets.target import Target
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.text import straighten
+
+LONGEST = 20_000
+_KIND = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
+_TAG = re.compile(r"[\w.-]+(/[\w.-]+)+", re.ASCII)
+_OPTION_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_LISTS = frozenset({"keys", "libs", "mattr", "cl-opt", "llvm-options"})
+_TEXTS = frozenset({"arch", "device", "mabi", "march", "mcpu", "model", "mtriple", "tag"})
+_FLAGS = re.compile(r"supports_.*|fast-math.*|system-lib|link-params|unpacked-api")
+_TAG_KINDS = (
+    ("nvidia/", "cuda"),
+    ("raspberry-pi/", "llvm"),
+    ("aws/cpu/", "llvm"),
+    ("arm/", "llvm"),
+    ("riscv/", "llvm"),
+)
+
+
+def parse_target(text: str) -> Target:
+    """Raise InputError for what no release of TVM could read. Unknown options are kept."""
+    text = straighten(text).strip()
+    try:
+        if len(text) > LONGEST or "\0" in text:
+            raise ValueError("it is not a target")
+        return _from_config(_decode(text), text) if text.startswith("{") else _from_words(text)
+    except ValueError as error:
+        shown = " ".join(text.split())
+        shown = shown if len(shown) <= 80 else shown[:77] + "..."
+        raise InputError(f"target '{shown}': {error}") from None
+
+
+def _decode(text: str) -> dict[str, Any]:
+    try:
+        config = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                config = json.loads(json.dumps(ast.literal_eval(text)))
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            hint = "" if '"' in text else " Did the shell remove its quotes?"
+            raise ValueError(f"not valid JSON ({error}).{hint}") from None
+    if not isinstance(config, dict):
+        raise ValueError('write it like {"kind": "llvm"}')
+    return config
+
+
+def _from_config(config: dict[str, Any], text: str) -> Target:
+    options = dict(config)
+    kind, tag = options.pop("kind", None), options.get("tag")
+    if kind is None and isinstance(tag, str) and tag:
+        del options["tag"]
+        return Target(_kind_of_tag(tag), options, text, tag)
+    if not (isinstance(kind, str) and _KIND.fullmatch(kind)):
+        raise ValueError('it needs a kind, as in {"kind": "llvm"}')
+    return Target(kind, options, text)
+
+
+def _from_words(text: str) -> Target:
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escapedquotes = True, "", "'\""
+    try:
+        words = list(lexer)
+    except ValueError:
+        raise ValueError("a quote or a backslash is left open") from None
+    if not words:
+        raise ValueError("it is empty")
+    name, options = words[0], _options(words[1:])
+    if _TAG.fullmatch(name):
+        return Target(_kind_of_tag(name), options, text, name)
+    if not _KIND.fullmatch(name):
+        raise ValueError("it must start with a kind, such as llvm or cuda")
+    return Target(name, options, text)
+
+
+def _options(words: list[str]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    pending = words[::-1]
+    while pending:
+        word = pending.pop()
+        name, equals, value = word.lstrip("-").partition("=")
+        if not (word.startswith("-") and _OPTION_NAME.fullmatch(name)):
+            raise ValueError(f"{word[:40]!r} is not an option like -mcpu=NAME")
+        if not equals:
+            value = pending.pop() if pending and not pending[-1].startswith("-") else "1"
+        if not value:
+            raise ValueError(f"-{name[:40]} has no value")
+        if name in options or name == "kind":
+            raise ValueError(f"{name[:40]} is given twice")
+        options[name] = _typed(name, value)
+    return options
+
+
+def _typed(name: str, value: str) -> Any:
+    if name in _LISTS:
+        return [item for item in value.split(",") if item]
+    if _FLAGS.fullmatch(name) and value.lower() in ("0", "1", "false", "true"):
+        return value.lower() in ("1", "true")
+    if name not in _TEXTS and re.fullmatch(r"-?[0-9]{1,18}", value):
+        return int(value)
+    return value
+
+
+def _kind_of_tag(tag: str) -> str:
+    return next((kind for prefix, kind in _TAG_KINDS if tag.startswith(prefix)), "")
