@@ -53,5 +53,6 @@ def _spelled(value: Any) -> str:
 
 
 def _quoted(text: str) -> str:
-    escaped = re.sub(r"(['\"\\])", r"\\\1", text)
-    return f"'{escaped}'" if re.search(r"\s", text) else escaped
+    if not re.search(r"[\s'\"\\]", text):
+        return text
+    return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'"
