@@ -16,3 +16,9 @@ def printable(text: str) -> str:
 def place(source: Evidence | Unexplained) -> str:
     """Return "file:line", "file" or ""."""
     return f"{source.file}:{source.line}" if source.file and source.line else source.file or ""
+
+
+def without_workflow_commands(line: str) -> str:
+    """CI runners obey `::name` at the start of a line, and `##[name]` anywhere in it."""
+    line = line.replace("##[", "## [").replace("##vso[", "## vso[")
+    return line.replace("::", ": :", 1) if line.lstrip().startswith("::") else line

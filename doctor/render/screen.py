@@ -5,7 +5,7 @@ import shutil
 import textwrap
 from typing import TextIO
 
-from tvmdoctor.render.plain import printable
+from tvmdoctor.render.plain import printable, without_workflow_commands
 
 WIDEST = 110
 _STYLES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "1;33", "cyan": "36"}
@@ -24,7 +24,7 @@ class Screen:
         """Write one unwrapped line. A part is text, or (text, style)."""
         pairs = [(part, "") if isinstance(part, str) else part for part in parts]
         text = "".join(self._styled(printable(text), style) for text, style in pairs).rstrip(" ")
-        self._stream.write(_without_workflow_commands(text) + "\n")
+        self._stream.write(without_workflow_commands(text) + "\n")
 
     def paragraph(self, label: str, text: str, style: str = "", label_style: str = "") -> None:
         """Write `text` wrapped, hanging under the end of `label`."""
@@ -43,9 +43,3 @@ class Screen:
 
 
 _ASCII = str.maketrans("▁▂▃▄▅▆▇█µ×·", "_.-:=+*#ux.")
-
-
-def _without_workflow_commands(line: str) -> str:
-    """CI runners obey `::name` at the start of a line, and `##[name]` anywhere in it."""
-    line = line.replace("##[", "## [").replace("##vso[", "## vso[")
-    return line.replace("::", ": :", 1) if line.lstrip().startswith("::") else line

@@ -1,0 +1,59 @@
+"""What is kept of an incident, or of a lone matching line, once its passage is gone."""
+
+from typing import NamedTuple
+
+from tvmdoctor.checks.logs import sampling
+from tvmdoctor.checks.logs.events import Kind
+from tvmdoctor.checks.logs.incidents import Incident, Passage
+from tvmdoctor.checks.logs.lines import excerpt
+from tvmdoctor.checks.logs.matching import Claim
+
+
+class Failure(NamedTuple):
+    """What to show if no rule explains the incident."""
+
+    lines: list[int]  # The telling line and, outside a traceback, its repeats.
+    number: int
+    text: str
+    frame: str | None
+    is_aftermath: bool
+
+
+class Case(NamedTuple):
+    file: str
+    claims: list[Claim]
+    # The failure that remains once the errors up to a line are known to be harmless; -1: none are.
+    failures: dict[int, Failure]
+    is_one_failure: bool  # A traceback counts once, however many of its lines match.
+    # The lines that this case counts, with their kinds. Another chunk counts the others.
+    owned: dict[int, sampling.Kind | None]
+
+
+def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> dict[int, Failure]:
+    failures = {}
+    marks = sorted({claim.line for claim in claims if claim.on_error_line})
+    for after in [-1, *marks[:10], *marks[-10:]]:
+        # Python reports an exception in a destructor and carries on: the heading covers all of it.
+        if after >= 0 and passage.lines[after].text.startswith("Exception ignored"):
+            continue
+        line = passage.telling_line(incident, after)
+        if line is None:
+            continue
+        text, frame = passage.lines[line].text, passage.innermost_tvm_frame(incident)
+        repeats = [i for i in incident.errors if shape(passage.lines[i].text) == shape(text)]
+        failures[after] = Failure(
+            lines=[line] if incident.has_exception or not repeats else repeats,
+            number=passage.lines[line].number,
+            text=excerpt(passage.message(line)),
+            frame=frame and excerpt(frame),
+            is_aftermath=passage.events[line].kind is Kind.AFTERMATH,
+        )
+    return failures
+
+
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+
+
+def shape(text: str) -> str:
+    """Repeats of a message differ in times, addresses and sizes."""
+    return text[:400].translate(_NO_DIGITS)

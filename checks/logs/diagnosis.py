@@ -1,0 +1,129 @@
+"""The way in to log diagnosis: files or text in, observations out."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
+
+from msgspec import Struct
+
+from tvmdoctor.checks.logs import sampling
+from tvmdoctor.checks.logs.resolution import Resolution
+from tvmdoctor.checks.logs.scanner import Scanner
+from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, OnProgress, Source
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Observation, Unexplained
+
+STANDARD_INPUT = Path("-")
+
+
+class LogDiagnosis(Struct):
+    observations: list[Observation]
+    unexplained: list[Unexplained]
+    releases: Releases
+    notes: list[str]
+    files: list[str]  # The names of the logs that were read.
+    reached: set[tuple[str, int]]  # (rule, place) of each match that stood.
+
+
+def diagnose_text(
+    text: str, kb: KnowledgeBase, name: str = "output", from_tvm: bool = False
+) -> LogDiagnosis:
+    """With `from_tvm` the text is known to be TVM's, whether or not it shows that."""
+    scanner, notes = Scanner(kb), list[str]()
+    with contextlib.suppress(NotALog):
+        for source in Intake(name, notes).sources(io.BytesIO(text.encode(errors="replace"))):
+            scanner.scan(source)
+    return _resolve(scanner, notes, [name], from_tvm)
+
+
+def diagnose_files(
+    named: Sequence[Path],
+    kb: KnowledgeBase,
+    *,
+    found: Sequence[Path] = (),
+    on_progress: OnProgress | None = None,
+) -> LogDiagnosis:
+    """`found` are files from a folder: one that is no log is passed over, not refused."""
+    scanner, notes, files = Scanner(kb), list[str](), list[str]()
+
+    def read(path: Path) -> None:
+        for source in read_log(path, notes, on_progress):
+            files.append(source.name)
+            scanner.scan(source)
+
+    for path in named:
+        try:
+            read(path)
+        except EmptyLog as error:
+            if len(named) + len(found) == 1:
+                raise
+            notes.append(f"{error}.")
+    for path in found:
+        try:
+            read(path)
+        except NotALog:
+            continue
+        except InputError as error:
+            notes.append(f"Not read: {error}.")
+    for path in _pointed_to(scanner.pointers, [*named, *found]):
+        with contextlib.suppress(InputError):
+            read(path)
+            notes.append(f"Also read {path}, which the log points to.")
+    return _resolve(scanner, notes, files, from_tvm=False)
+
+
+def read_log(
+    path: Path, notes: list[str], on_progress: OnProgress | None = None
+) -> Iterator[Source]:
+    if path == STANDARD_INPUT:
+        if sys.stdin is None:
+            raise InputError("standard input is closed")
+        yield from Intake("<stdin>", notes, on_progress).sources(sys.stdin.buffer)
+        return
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        yield from Intake(str(path), notes, on_progress).sources(file, size)
+
+
+def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
+    """AutoTVM's error files: where the log says, or else beside the log."""
+    seen = {os.path.realpath(path) for path in given} if pointers else set()
+    for pointer, log in list(pointers.items()):
+        name = PureWindowsPath(pointer).name
+        # A path that starts with two slashes would reach for another host on Windows.
+        places = [Path(log).parent / name, Path(pointer)][: 1 if pointer[1] in "/\\" else 2]
+        path = next((place for place in places if os.path.isfile(place)), None)
+        if path and name.startswith("tvm_tuning_errors_") and os.path.realpath(path) not in seen:
+            seen.add(os.path.realpath(path))
+            yield path
+
+
+def _resolve(scanner: Scanner, notes: list[str], files: list[str], from_tvm: bool) -> LogDiagnosis:
+    resolution = Resolution(scanner, from_tvm)
+    unexplained = resolution.unexplained()
+    if unexplained:
+        from tvmdoctor.checks.logs.guesses import add_guesses
+
+        add_guesses(unexplained, scanner.index)
+    if scanner.sampler.overflowed:
+        notes.append(
+            f"The log has over {sampling.MOST_UNKNOWN_KINDS:,} kinds of error that no rule "
+            "matches. Further kinds were not told apart."
+        )
+    return LogDiagnosis(
+        resolution.observations(),
+        unexplained,
+        resolution.releases(),
+        notes,
+        files,
+        resolution.reached,
+    )

@@ -1,0 +1,126 @@
+"""What a single line is: a traceback's header, a frame, an exception, another error, or prose."""
+
+import re
+from enum import Enum, auto
+from typing import NamedTuple
+
+_LOOKED_AT = 2000  # Characters of a line. Its kind shows at its start.
+
+
+class Kind(Enum):
+    HEADER = auto()
+    CHAIN = auto()  # "During handling of the above exception ..."
+    PYTHON_FRAME = auto()
+    NATIVE_FRAME = auto()
+    EXCEPTION = auto()
+    ERROR = auto()  # A failed check, a compiler's error, a crash.
+    AFTERMATH = auto()  # "make: *** Error 2": says only that something else failed.
+    RECORD = auto()  # Tuning progress, a task, a warning or a log record: the start of other news.
+    OTHER = auto()
+
+
+class Event(NamedTuple):
+    kind: Kind
+    frame: str = ""  # "path/file.py:function", or the text of a native frame.
+    is_open: bool = False  # The message goes on below.
+
+
+_ERRORS = (
+    r"Check failed:|Assert fail:|Assertion .{0,300}failed|Segmentation fault|Segfault encountered",
+    r"Illegal instruction|Bus error|Floating point exception|LLVM ERROR|Fatal (?:Python )?error",
+    r"terminate called |terminating (?:with|due to) uncaught|Fatal signal \d|FATAL EXCEPTION",
+    r"CMake Error|undefined reference to|Undefined symbols for|symbol lookup error|panicked at",
+    r"error while loading shared|command not found|Exception ignored in|Exception in thread",
+    r"\bfatal(?: error)? *:|\berror (?:LNK|C|MSB)\d{3,5}|[\w)\]] ?: error ?(?::|#\d)|ptxas error",
+    r"\.(?:cc|h|cu|mm):\d+: (?:Error|Fatal)|\[(?:ERROR|FATAL|CRITICAL)\]",
+    r"\b(?:ERROR|CRITICAL) ?[:|]",
+    r"\d (?:- )?(?:ERROR|CRITICAL) |double free or|free\(\): invalid|\d Killed  |BUILD FAILED",
+)
+_AFTERMATH = (
+    r"make(?:\[\d+\])?: \*\*\*|ninja: build stopped|ld returned \d+ exit|linker command failed",
+    r"Aborted(?: \(core dumped\)|  |$)|Abort trap|Process completed with exit code [1-9]",
+    r"ERROR: Job failed|Configuring incomplete",
+)
+_ERROR = re.compile(
+    "|".join(_ERRORS) + r"|^(?:[Ee]rror(?:\[\w+\])?: (?! *[-+\d.e%]+$)|Killed$|ERROR )"
+)
+_AFTER = re.compile("|".join(_AFTERMATH))
+_LITERALS = (
+    *("error", "exception", "failed", "fatal", "critical", "assert fail", "segmentation fault"),
+    *("segfault", "illegal instruction", "terminat", "undefined ", "panicked at", "not found"),
+    *("double free", "free(): ", "killed", ": ***", "build stopped", "ld returned", "abort"),
+    *("with exit code", "configuring incomplete"),
+)
+# (RE2 pattern, its literals). They admit every line that may be an error; `classify` decides.
+ERROR_SIGNS = (
+    ("|".join((*_ERRORS, *_AFTERMATH)), _LITERALS),
+    (
+        r"(?:Error|Exception|Interrupt|Failed|NotImplemented)(?::|\s*$)|error(?:\[\w+\])?: |ERROR ",
+        ("error", "exception", "interrupt", "failed", "notimplemented"),
+    ),
+    (r"Traceback \(most recent call last\)|Killed\s*$", ("traceback (most", "killed")),
+    (r"E   +assert ", ("e       assert ", "e   assert ")),
+)
+
+_NAME = r"(?:[A-Za-z_][\w$]{0,60}\.){0,8}"
+_EXCEPTION = re.compile(
+    rf"(?:Caused by: |Uncaught (?:\(in promise\) )?|what\(\): +|[`'\"(]{{1,2}})?{_NAME}"
+    r"(?:[A-Z][\w$]{0,60}(?:Error|Exception|Failed|NotImplemented)|Exception|KeyboardInterrupt)"
+    r"(?::\s*(?P<message>.*)|$)"
+)
+_EXCEPTION_IN_RECORD = re.compile(
+    rf"(?:: |\] |\| | - ){_NAME}[A-Z][\w$]{{0,60}}(?:Error|Exception): (?P<message>.*)"
+)
+_ANY_EXCEPTION = re.compile(
+    rf"{_NAME}(?:[A-Z]\w{{4,60}}|(?<=\.)(?:timeout|\w{{0,4}}error|Error|Empty))"
+    r"(?::\s*(?P<message>.*)|$)"
+)
+_METRIC = re.compile(r"[-+\d.e%]+$")
+_PYTHON_FRAME = re.compile(r'File "([^"]{1,500})", line \d+(?:,? in (\S+))?')
+_NATIVE_FRAME = re.compile(
+    r"\[bt\] \(\d+\)|\d{1,3}: +(?:[\w:~<>&* ]{1,200}[(<]|0x|\w{1,99}$|tvm::)"
+    r"|at [\w$./<>:-]+(?:\(|:\d)"
+    r"|Stack trace|#\d+ +(?:0x|pc )|@ +0x|-{20,}$|An error occurred during the execution of TVM"
+    r"|For more information, please see|\[Previous line repeated"
+)
+_CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
+_WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarning: ")
+_RECORD = re.compile(
+    r"\[?\d{4}-\d\d-\d\d[ T]\d\d:|\[Task |Task\(func_name=|(?:INFO|DEBUG)\b|\[ *\d+%\]|\[\d+/\d+\] "
+    r"|={3,} |\$ "
+)
+_OTHER = Event(Kind.OTHER)
+
+
+def classify(text: str, after_frame: bool) -> Event:
+    """`after_frame`: Python frames came before, so an exception of any name is due."""
+    text = text[:_LOOKED_AT]
+    if 'File "' in text and (frame := _PYTHON_FRAME.search(text, 0, 700)) and frame.start() < 60:
+        where = frame[1].replace("\\", "/") + ":" + (frame[2] or "")
+        is_python = frame[1].endswith((".py", ".pxi", ".pyx", ">", "]")) or "/" not in where
+        is_native = frame[1] == "<unknown>" or frame[1].endswith((".cc", ".h", ".c", ".mm"))
+        if is_python and not is_native:
+            return Event(Kind.PYTHON_FRAME, where)
+        return Event(Kind.NATIVE_FRAME, text.replace("\\", "/"))
+    exception = _EXCEPTION.match(text) or (after_frame and _ANY_EXCEPTION.match(text)) or None
+    if exception is None:
+        if "Traceback (most recent call last)" in text and "Error: Traceback" not in text:
+            return Event(Kind.HEADER)
+        if _NATIVE_FRAME.match(text):
+            return Event(Kind.NATIVE_FRAME, text)
+        if _CHAIN.search(text):
+            return Event(Kind.CHAIN)
+        if _WARNING.search(text, 0, 300):
+            return Event(Kind.RECORD)
+        if "Error: " in text or "Exception: " in text:
+            exception = _EXCEPTION_IN_RECORD.search(text, 0, 400)
+    if exception:
+        message = exception["message"]
+        if message and _METRIC.match(message) and not after_frame and "KeyError" not in text:
+            return _OTHER
+        return Event(Kind.EXCEPTION, is_open=text.endswith(":") or message == "")
+    if _AFTER.search(text):
+        return Event(Kind.AFTERMATH)
+    if _ERROR.search(text):
+        return Event(Kind.ERROR, is_open=text.endswith(":"))
+    return Event(Kind.RECORD) if _RECORD.match(text) else _OTHER

@@ -1,0 +1,115 @@
+"""Every pattern that is sought in a log, and a scanner for the literals that they need."""
+
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import hyperscan
+import msgspec
+import re2
+
+from tvmdoctor.checks.logs.events import ERROR_SIGNS
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.cache import cached
+from tvmdoctor.kb.patterns import required_literals
+from tvmdoctor.kb.table_files import read_table
+
+TVM_SIGN = (
+    r"(?i)(?:^|[^a-z0-9+]|lib|auto|micro)tvm|mlc[-_.]?(?:llm|chat|ai)|tilelang|bitblas|web-?llm"
+    r"|\b(?:relay|relax|topi|nnvm)[./:]"
+)
+_TVM_LITERALS = ("tvm", "mlc", "tilelang", "bitblas", "webllm", "web-llm", "relay", "relax", "topi")
+POINTER = r"(?P<path>(?:[A-Z]:)?[^\s'\":]*tvm_tuning_errors_\w+\.log)"
+
+Role = Literal["rule", "error", "anywhere", "release", "pointer"]
+Hit = tuple[int, int]  # (trigger, the offset of its end)
+
+
+class Sought(msgspec.Struct, array_like=True):
+    pattern: str
+    role: Role
+    rule: str = ""
+    match: int = 0  # Its place among the rule's matches.
+    strength: int = 0  # The length of its shortest literal.
+    tvm: str | None = None  # The releases that a sign of role "release" stands for.
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    sought: list[Sought]
+    literals: list[str]
+    users: list[list[int]]  # For each literal, the patterns that need it.
+    database: bytes
+
+
+class Index:
+    def __init__(self, kb: KnowledgeBase) -> None:
+        own = [Path(__file__), Path(__file__).with_name("events.py")]
+        versions = [hyperscan.__version__, *(os.stat(file).st_mtime_ns for file in own)]
+        stamp = kb.stamp + repr(versions).encode()
+        packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
+        stored = msgspec.msgpack.decode(packed, type=_Stored)
+        self.sought, self.literals, self.users = stored.sought, stored.literals, stored.users
+        try:
+            self.database = hyperscan.loadb(stored.database, hyperscan.HS_MODE_BLOCK)
+            self.database.scratch = hyperscan.Scratch(self.database)
+        except hyperscan.HyperscanError:  # A home folder shared with another kind of CPU.
+            self.database = literal_database(dict(enumerate(self.literals)))
+        self.matcher = functools.lru_cache(4096)(self._matcher)
+
+    def _matcher(self, ids: tuple[int, ...]) -> Any:
+        """A function from a raw line to the places in `ids` of the patterns that it matches."""
+        patterns = re2.Set.SearchSet()
+        for sought in ids:
+            patterns.Add(self.sought[sought].pattern.encode())
+        patterns.Compile()
+        return patterns.Match
+
+
+def scan(database: Any, data: bytes) -> list[Hit]:
+    hits: list[Hit] = []
+    add = hits.append
+    database.scan(data, match_event_handler=lambda id, start, end, flags, context: add((id, end)))
+    return hits
+
+
+def literal_database(literals: dict[int, str]) -> Any:
+    database = hyperscan.Database()
+    database.compile(
+        expressions=[literal.encode() for literal in literals.values()],
+        ids=list(literals),
+        flags=hyperscan.HS_FLAG_CASELESS,
+        literal=True,
+    )
+    return database
+
+
+def _build(kb: KnowledgeBase) -> bytes:
+    sought: list[Sought] = []
+    users: dict[str, list[int]] = {}
+
+    def add(entry: Sought, literals: Sequence[str] = ()) -> None:
+        literals = literals or required_literals(entry.pattern)
+        entry.strength = min(map(len, literals))
+        for literal in literals:
+            users.setdefault(literal, []).append(len(sought))
+        sought.append(entry)
+
+    for rule in kb:
+        for place, match in enumerate(rule.match):
+            add(Sought(match.text, "rule", rule.id, place))
+    for pattern in sorted(set(_log_wide_patterns(kb))):
+        add(Sought(pattern, "anywhere"))
+    for sign in read_table("eras").get("signs", []):
+        add(Sought(sign["text"], "release", tvm=sign.get("tvm")))
+    for pattern, literals in ERROR_SIGNS:
+        add(Sought(pattern, "error"), literals)
+    add(Sought(TVM_SIGN, "anywhere"), (*_TVM_LITERALS, "nnvm"))
+    add(Sought(POINTER, "pointer"))
+    database = hyperscan.dumpb(literal_database(dict(enumerate(users))))
+    return msgspec.msgpack.encode(_Stored(sought, list(users), list(users.values()), database))
+
+
+def _log_wide_patterns(kb: KnowledgeBase) -> Iterable[str]:
+    return (p for rule in kb for match in rule.match for p in (*match.anywhere, *match.nowhere))

@@ -1,0 +1,137 @@
+"""Streams logs through the sieve, and parses the passages around the lines that it picks."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from tvmdoctor.checks.logs.cases import Case, failures_of
+from tvmdoctor.checks.logs.dialects import as_python
+from tvmdoctor.checks.logs.incidents import Incident, Passage
+from tvmdoctor.checks.logs.index import Index
+from tvmdoctor.checks.logs.lines import clean, read_lines
+from tvmdoctor.checks.logs.matching import Matcher
+from tvmdoctor.checks.logs.sampling import Kind, Sampler
+from tvmdoctor.checks.logs.sieve import Sieve
+from tvmdoctor.checks.logs.sources import Source
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.patterns import compiled
+
+_MARGIN_BYTES = 256 << 10
+_LINES_BEFORE, _LINES_AFTER = 160, 50
+_LINES_OF_OPEN_MESSAGE = 3000  # nvcc's error comes after the whole kernel's source.
+_MOST_POINTERS = 200
+
+
+class Scanner:
+    def __init__(self, kb: KnowledgeBase) -> None:
+        self.kb, self.index, self.sampler = kb, Index(kb), Sampler()
+        self.cases: list[Case] = []
+        self.signs: dict[int, dict[str, str]] = {}  # Log-wide patterns seen, with their values.
+        self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
+        self.read: Counter[Kind] = Counter()  # How many lines of each kind the cases hold.
+        self._sieve = Sieve(self.index)
+        self._roles: dict[tuple[int, ...], tuple[tuple[int, ...], bool, list[int]]] = {}
+
+    def scan(self, source: Source) -> None:
+        before, number = b"", 1
+        for chunk, after in itertools.pairwise(itertools.chain(source.chunks, [b""])):
+            kinds, picked = self._sift(source.name, chunk)
+            if picked:
+                margin = before[-_MARGIN_BYTES:]
+                data = margin + chunk + after[:_MARGIN_BYTES]
+                first = number - margin.count(b"\n")
+                for passage in _passages(data, first, len(margin), picked):
+                    self._read(source.name, passage, len(chunk), kinds, picked)
+            before, number = chunk, number + chunk.count(b"\n")
+
+    def _sift(self, name: str, chunk: bytes) -> tuple[dict[int, Kind], dict[int, int]]:
+        """Return the kind of each matching line, and the ends of those to read, by offset."""
+        flat = chunk.replace(b"\r", b"\n")
+        kinds: dict[int, Kind] = {}
+        picked: dict[int, int] = {}
+        sampler, roles = self.sampler, self._roles
+        for start, end, ids in self._sieve.candidates(flat):
+            events, has_rule, signs = roles.get(ids) or self._split(ids)
+            for sought in signs:
+                pattern = compiled(self.index.sought[sought].pattern)
+                for found in filter(None, map(pattern.search, clean(flat[start:end]))):
+                    self._note_sign(name, sought, found)
+            if events:
+                kind = (events, b"") if has_rule else sampler.unknown_kind(events, flat[start:end])
+                kinds[start] = kind
+                if sampler.wants(kind, flat, start, end):
+                    picked[start] = end
+        return kinds, picked
+
+    def _split(self, ids: tuple[int, ...]) -> tuple[tuple[int, ...], bool, list[int]]:
+        roles = {sought: self.index.sought[sought].role for sought in ids}
+        events = tuple(sought for sought in ids if roles[sought] in ("rule", "error"))
+        self._roles[ids] = events, "rule" in roles.values(), [i for i in ids if i not in events]
+        return self._roles[ids]
+
+    def _note_sign(self, name: str, sought: int, found: Any) -> None:
+        if self.index.sought[sought].role == "pointer":
+            self.pointers.setdefault(found["path"], name)
+            if len(self.pointers) < _MOST_POINTERS:
+                return
+        if sought not in self.signs:
+            self.signs[sought] = {key: value for key, value in found.groupdict().items() if value}
+            self._sieve.settle(sought)
+
+    def _read(
+        self, name: str, passage: Passage, size: int, kinds: dict[int, Kind], picked: dict[int, int]
+    ) -> None:
+        """Only incidents with a picked line are judged: the others may be cut off at an edge."""
+        groups: dict[Incident | int, range] = {}
+        for index, line in enumerate(passage.lines):
+            if line.offset in picked:
+                incident = passage.incident_at[index]
+                span = range(incident.start, incident.stop) if incident else range(index, index + 1)
+                groups[incident or index] = span
+        matcher = Matcher(passage, self.index, self.kb)
+        counted: set[int] = set()
+        for group, span in groups.items():
+            matches = []
+            for index, sought, found in matcher.sought_in(list(span)):
+                if self.index.sought[sought].role == "rule":
+                    matches.append((index, self.index.sought[sought], found))
+                else:
+                    self._note_sign(name, sought, found)
+            claims = matcher.claims(matches)
+            offsets = {index: passage.lines[index].offset for index in span}
+            fresh = set(offsets.values()) - counted
+            counted |= fresh
+            self.read.update(kinds[offset] for offset in fresh if offset in kinds)
+            failures = failures_of(passage, group, claims) if isinstance(group, Incident) else {}
+            if claims or failures:
+                used = {claim.line for claim in claims}
+                used.update(line for failure in failures.values() for line in failure.lines)
+                owned = {i: kinds.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
+                is_one = isinstance(group, Incident) and (group.has_exception or group.is_traceback)
+                self.cases.append(Case(name, claims, failures, is_one, owned))
+
+
+def _passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Iterator[Passage]:
+    """`picked` holds offsets from `base`; `number` is that of the first line of `data`."""
+    flat = data.replace(b"\r", b"\n")
+    spans: list[list[int]] = []
+    for start, end in picked.items():
+        start, end = start + base, end + base
+        floor = max(spans[-1][1] if spans else 0, start - _MARGIN_BYTES)
+        above = flat[floor:start].rsplit(b"\n", _LINES_BEFORE)
+        low = floor + len(above[0]) if len(above) > _LINES_BEFORE else floor
+        is_open = flat[start:end].rstrip().endswith((b"Error:", b"error:"))
+        wanted = _LINES_OF_OPEN_MESSAGE if is_open else _LINES_AFTER
+        window = flat[end : end + _MARGIN_BYTES]
+        below = window.split(b"\n", wanted)
+        high = end + len(window) - (len(below[-1]) if len(below) > wanted else 0)
+        if spans and low <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], high)
+        else:
+            spans.append([low, high])
+    position = 0
+    for low, high in spans:
+        number += data.count(b"\n", position, low)
+        position = low
+        yield Passage(as_python(read_lines(data[low:high], number, low - base)))

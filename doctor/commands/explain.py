@@ -1,0 +1,59 @@
+"""tvmdoctor explain"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tvmdoctor.commands import options
+from tvmdoctor.commands.invocation import Invocation
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.render.progress import show_progress
+from tvmdoctor.services.explain import explain
+
+
+def command(
+    files: Annotated[
+        list[Path],
+        Argument(
+            metavar="FILE...",
+            readable=False,
+            help="Logs, scripts, tuning records, folders or archives; - is standard input.",
+        ),
+    ],
+    check: Annotated[
+        bool,
+        Option("--check", help="Also examine this environment, to confirm or rule out causes."),
+    ] = False,
+    snapshot: Annotated[
+        Path | None, Option("--snapshot", metavar="F", help="Take the facts from a snapshot.")
+    ] = None,
+    python: options.PythonOption = None,
+    target: options.TargetOption = None,
+    need: options.NeedOption = None,
+    format: options.FormatOption = options.Format.text,
+    fail_on: options.FailOnOption = None,
+    kb: options.KbOption = None,
+    config: options.ConfigOption = None,
+    redact: options.RedactOption = False,
+    verbose: options.VerboseOption = False,
+) -> None:
+    """Name the root cause of a failure in a log, and the fix."""
+    if check and snapshot:
+        raise InputError("give --check or --snapshot, not both")
+    if (python and not check) or (need and not (check or snapshot)):
+        raise InputError("--python and --need examine an environment, so they need --check")
+    invocation = Invocation(format, fail_on, kb, config, redact, verbose)
+    with show_progress() as progress:
+        report = explain(
+            invocation.kb,
+            files,
+            check=check,
+            snapshot=snapshot,
+            python=python,
+            targets=target or (),
+            needs=need or (),
+            on_step=progress.step,
+            on_progress=progress.advance,
+        )
+    invocation.finish(report)

@@ -1,0 +1,127 @@
+"""tvmdoctor kb"""
+
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+from tvmdoctor.commands.options import KbOption
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.rule import Rule
+from tvmdoctor.render import rules as rule_pages
+from tvmdoctor.render.formats.json import write_json
+from tvmdoctor.render.screen import Screen
+
+app = typer.Typer(help="Browse the knowledge base, and write your own rules.", no_args_is_help=True)
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+
+
+FormatOption = Annotated[Format, Option("--format", help="Output format.")]
+
+
+def _rule_ids(incomplete: str) -> list[str]:
+    return [rule.id for rule in KnowledgeBase() if rule.id.startswith(incomplete)]
+
+
+@app.command("list")
+def list_rules(
+    area: Annotated[str | None, Option("--area", help="Only the rules of one area.")] = None,
+    proofs: Annotated[bool, Option("--proofs", help="Only the rules with a proof.")] = False,
+    format: FormatOption = Format.text,
+    kb: KbOption = None,
+) -> None:
+    """List the rules."""
+    rules = list(KnowledgeBase(kb or ()))
+    areas = sorted({rule.area for rule in rules})
+    if area and area not in areas:
+        raise InputError(f"there is no area {area}. The areas are {', '.join(areas)}.")
+    _write_list([r for r in rules if area in (None, r.area) and (r.proofs or not proofs)], format)
+
+
+@app.command()
+def show(
+    rule: Annotated[str, Argument(autocompletion=_rule_ids, help="A rule's id.")],
+    format: FormatOption = Format.text,
+    kb: KbOption = None,
+) -> None:
+    """Show a rule: its causes, its fixes and its references."""
+    found = KnowledgeBase(kb or ()).named(rule)
+    if format is Format.json:
+        whole = msgspec.structs.asdict(found) | rule_pages.listing(found)
+        write_json({"schema": 1, "rules": [whole]}, sys.stdout)
+    else:
+        rule_pages.write_rule(found, sys.stdout)
+
+
+@app.command()
+def search(
+    words: Annotated[list[str], Argument(help="Words of a title, an error or a fix.")],
+    format: FormatOption = Format.text,
+    kb: KbOption = None,
+) -> None:
+    """Find rules by words, best first."""
+    from tvmdoctor.kb.search import search as find
+
+    _write_list(find(KnowledgeBase(kb or ()), " ".join(words)), format)
+
+
+@app.command()
+def reference(kb: KbOption = None) -> None:
+    """Print every rule as one Markdown page."""
+    sys.stdout.write(rule_pages.markdown_reference(KnowledgeBase(kb or ())))
+
+
+@app.command()
+def new(
+    log: Annotated[Path, Argument(readable=False, help="A log with an unexplained error.")],
+    rule_id: Annotated[str, Option("--id", help="The new rule's id, which names the fault.")],
+    kb: Annotated[
+        Path | None, Option("--kb", metavar="DIR", help="Write it here instead of printing it.")
+    ] = None,
+) -> None:
+    """Draft a rule from the first unexplained error of a log."""
+    from tvmdoctor.services.scaffold import draft_rule
+
+    draft = draft_rule(log, rule_id, KnowledgeBase([kb] if kb and kb.exists() else []))
+    if kb is None:
+        sys.stdout.write(draft)
+        return
+    path = kb / f"{rule_id}.toml"
+    try:
+        kb.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(draft)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    Screen(sys.stdout).line(f"Wrote {path}. Fill in its TODO lines.")
+
+
+@app.command()
+def test(kb: KbOption = None) -> None:
+    """Test your own rules, or else the built-in ones, on their examples and near misses."""
+    from tvmdoctor.services.rule_tests import problems_of
+
+    base, built_in, screen = KnowledgeBase(kb or ()), KnowledgeBase(), Screen(sys.stdout)
+    results = {r.id: list(problems_of(r, base)) for r in base if not kb or r.id not in built_in}
+    for rule_id, problems in results.items():
+        for problem in problems:
+            screen.paragraph(f"{rule_id}: ", problem, label_style="red")
+    failed = sum(map(bool, results.values()))
+    screen.line(f"{len(results) - failed} passed, {failed} failed")
+    raise typer.Exit(int(failed > 0))
+
+
+def _write_list(rules: list[Rule], format: Format) -> None:
+    if format is Format.json:
+        write_json({"schema": 1, "rules": list(map(rule_pages.listing, rules))}, sys.stdout)
+    else:
+        rule_pages.write_list(rules, sys.stdout)

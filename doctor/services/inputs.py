@@ -1,0 +1,139 @@
+"""Sorting the user's files into logs, scripts and records, and examining them together."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, diagnose_files
+from tvmdoctor.checks.logs.sources import SOURCE_CODE, OnProgress
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.results import Observation, Step, Table, Unexplained
+
+_SCRIPTS = (".py", ".ipynb")
+_NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__", "3rdparty")
+
+
+class InputFindings(Struct):
+    observations: list[Observation] = []
+    unexplained: list[Unexplained] = []
+    steps: list[Step] = []
+    tables: list[Table] = []
+    notes: list[str] = []
+    releases: Releases = ANY_RELEASE
+
+
+class _Sorted(Struct):
+    logs: list[Path] = []
+    scripts: list[Path] = []
+    records: list[Path] = []
+    found: set[Path] = set()  # Those that a folder held, as against those that were named.
+
+
+def examine_inputs(
+    paths: Sequence[Path],
+    kb: KnowledgeBase,
+    *,
+    facts: Mapping[str, str] | None = None,
+    targets: Sequence[str] = (),
+    with_logs: bool = False,
+    on_progress: OnProgress | None = None,
+) -> InputFindings:
+    """Without `with_logs`, as for `check`, only scripts and records are accepted."""
+    files, result = _sort(paths, with_logs), InputFindings()
+    logs_read = 0
+    if files.logs:
+        named = [path for path in files.logs if path not in files.found]
+        found = [path for path in files.logs if path in files.found]
+        logs = diagnose_files(named, kb, found=found, on_progress=on_progress)
+        result = InputFindings(logs.observations, logs.unexplained, notes=logs.notes)
+        result.releases, logs_read = logs.releases, len(logs.files)
+    if paths and not (logs_read or files.scripts or files.records):
+        kinds = "log, script or record file" if with_logs else "script or record file"
+        raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")
+    if facts and "tvm_version" in facts:
+        result.releases = Releases.of_version(facts["tvm_version"])
+    from_logs = tuple(result.observations)
+    for script in files.scripts:
+        _add_script(result, script, from_logs, was_named=script not in files.found)
+    if files.records:
+        from tvmdoctor.checks.records.examination import examine_records
+
+        records = examine_records(
+            files.records,
+            targets=targets,
+            logs=files.logs,
+            log_observations=from_logs,
+            on_progress=on_progress,
+        )
+        result.observations += records.observations
+        result.steps += records.steps
+        result.tables += records.tables
+        result.notes += records.notes
+    return result
+
+
+def _add_script(
+    result: InputFindings, path: Path, from_logs: Sequence[Observation], was_named: bool
+) -> None:
+    from tvmdoctor.checks.scripts.examination import examine_script
+
+    try:
+        result.observations += examine_script(
+            path, releases=result.releases, log_observations=from_logs
+        )
+    except InputError as error:
+        # A notebook's outputs, or the other files of a folder, still deserve an answer.
+        if was_named and not (from_logs or result.unexplained):
+            raise
+        result.steps.append(Step(name="script", status="skipped", detail=str(error)))
+
+
+def _sort(paths: Sequence[Path], with_logs: bool) -> _Sorted:
+    files = _Sorted()
+    for given in dict.fromkeys(paths):
+        is_folder = given != STANDARD_INPUT and os.path.isdir(given)
+        for path in _walk(given) if is_folder else [given]:
+            if is_folder:
+                files.found.add(path)
+            if path.suffix in _SCRIPTS:
+                files.scripts.append(path)
+                files.logs += [path] if with_logs and path.suffix == ".ipynb" else []
+            elif _holds_records(path):
+                files.records.append(path)
+            elif with_logs:
+                files.logs += [] if is_folder and path.name.endswith(SOURCE_CODE) else [path]
+            elif not is_folder:
+                problem = "neither a script nor a record file; for a log, use tvmdoctor explain"
+                exists = os.path.exists(path)
+                raise InputError(f"{path}: {problem if exists else 'No such file or directory'}")
+    return files
+
+
+def _holds_records(path: Path) -> bool:
+    from tvmdoctor.checks.records.detect import is_record_input
+
+    # Looking into a pipe would use it up.
+    return (
+        path != STANDARD_INPUT
+        and (os.path.isfile(path) or os.path.isdir(path))
+        and (is_record_input(path))
+    )
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(root):
+        if "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name not in _NOT_THE_USERS
+        )
+        files = [Path(folder, name) for name in sorted(names) if name[0] != "."]
+        if _holds_records(Path(folder)):
+            yield Path(folder)
+            files = [file for file in files if not _holds_records(file)]
+        yield from filter(os.path.isfile, files)
