@@ -14,4 +14,6 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
 
 
 def write_json(data: object, stream: TextIO) -> None:
-    stream.write(json.dumps(msgspec.to_builtins(data), indent=2) + "\n")
+    document = json.dumps(msgspec.to_builtins(data), indent=2)
+    # CI runners obey "##[" anywhere in a line. The escape reads back as the same text.
+    stream.write(document.replace("##", "#\\u0023") + "\n")

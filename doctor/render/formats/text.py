@@ -5,6 +5,7 @@ from typing import TextIO
 
 from tvmdoctor.kb.results import Evidence, Finding, Report, Step, Table, Unexplained
 from tvmdoctor.render import Presentation
+from tvmdoctor.render.advice import UNEXPLAINED_TITLE, located, standing
 from tvmdoctor.render.plain import place, printable
 from tvmdoctor.render.screen import Screen
 from tvmdoctor.render.summary import NEXT_STEP, summary
@@ -42,8 +43,7 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
 def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
     style = _SEVERITY_STYLES[finding.severity]
     screen.paragraph(f"{finding.severity}: ", finding.title, "bold", style)
-    repeats = f", {finding.count:,} times" if finding.count > 1 else ""
-    screen.line((f"  {finding.rule} ({finding.confidence}{repeats})", "dim"))
+    screen.line((f"  {finding.rule} ({standing(finding)})", "dim"))
     shown = finding.evidence if verbose else finding.evidence[:SHOWN_EVIDENCE]
     for index, evidence in enumerate(shown):
         _evidence(screen, "  Seen   " if index == 0 else _INDENT, evidence, verbose)
@@ -68,7 +68,7 @@ def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
 
 
 def _evidence(screen: Screen, label: str, source: Evidence | Unexplained, whole: bool) -> None:
-    text = f"{place(source)}: {source.text}" if source.file else source.text
+    text = located(source)
     room = 3 * (screen.width - len(label)) - 30
     if not whole and len(text) > room:
         text = text[:room] + "..."
@@ -77,7 +77,7 @@ def _evidence(screen: Screen, label: str, source: Evidence | Unexplained, whole:
 
 def _unexplained(screen: Screen, error: Unexplained) -> None:
     repeats = f" ({error.count:,} times)" if error.count > 1 else ""
-    screen.line(("unexplained: ", "red"), (f"No rule knows this error{repeats}", "bold"))
+    screen.line(("unexplained: ", "red"), (UNEXPLAINED_TITLE + repeats, "bold"))
     _evidence(screen, "  Seen   ", error, whole=True)
     if error.frame:
         screen.paragraph("  In TVM ", error.frame, label_style="bold")
