@@ -1,0 +1,1 @@
+"""Tuning records of AutoTVM, the auto-scheduler and MetaSchedule, read without TVM."""

@@ -1,0 +1,121 @@
+"""The best record of each task and target, from any number of logs or databases."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from tvmdoctor.checks.records.database import DatabaseScan, scan_database
+from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Format, Task, Workload
+from tvmdoctor.checks.records.lines import OnProgress
+from tvmdoctor.checks.records.output import ended, renumbered, writing
+from tvmdoctor.checks.records.reader import Kind, Reader
+from tvmdoctor.checks.records.sources import Database, Log, files_of
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.releases import Releases
+
+
+class Winner(NamedTuple):
+    order: int  # Among all records read. TVM takes the first of equally fast ones.
+    seconds: float
+    task: Task
+    data: bytes
+    path: Path
+    line: int
+
+
+@dataclass
+class Selection:
+    read: int = 0
+    skipped: int = 0  # Damaged pieces, and records without a workload.
+    _best: dict[Hashable, Winner | None] = field(default_factory=dict)
+
+    @property
+    def winners(self) -> list[Winner]:
+        return sorted(filter(None, self._best.values()), key=lambda winner: winner.order)
+
+    @property
+    def tasks_without_winner(self) -> int:
+        return sum(winner is None for winner in self._best.values())
+
+    def add(
+        self,
+        path: Path,
+        format: Format,
+        on_progress: OnProgress | None,
+        merged: dict[int, int] | None = None,
+    ) -> None:
+        """`merged` maps a database's workload indices to those of the merged workloads."""
+        for line, data, meaning in Reader(path, format, on_progress):
+            if not isinstance(meaning, tuple):
+                self.skipped += bool(data) and meaning is not Kind.COMMENT
+                continue
+            task, error, seconds = meaning
+            if merged is not None and task.index not in merged:
+                self.skipped += 1
+                continue
+            self.read += 1
+            key = (task.target, task.old_format, merged[task.index] if merged else task.workload)
+            best = self._best.setdefault(key, None)
+            if not error and (best is None or seconds < best.seconds):
+                data = renumbered(data, task.index, merged[task.index]) if merged else data
+                self._best[key] = Winner(self.read, seconds, task, ended(data), path, line)
+
+    def records(self) -> Iterator[bytes]:
+        if not self.winners:
+            raise InputError("no record holds a valid measurement; nothing was written")
+        return (winner.data for winner in self.winners)
+
+
+def best_of_logs(
+    logs: Sequence[Log], out: Path, *, force: bool, on_progress: OnProgress | None = None
+) -> Selection:
+    selection = Selection()
+    with writing(out, [log.path for log in logs], force) as outputs:
+        file = outputs.file(out)
+        for log in logs:
+            selection.add(log.path, log.format, on_progress)
+        file.writelines(selection.records())
+    return selection
+
+
+def best_of_databases(
+    sources: Sequence[Database], out: Path, *, force: bool, on_progress: OnProgress | None = None
+) -> Selection:
+    selection = Selection()
+    with writing(out, [path for source in sources for path in files_of(source)], force) as outputs:
+        workload_file, record_file = outputs.database(out)
+        databases = [scan_database(source, on_progress) for source in sources]
+        _require_one_release(databases)
+        indices: dict[Hashable, int] = {}
+        written = 0
+        for database in databases:
+            places = []
+            for data, workload in _workloads(database.source):
+                # The hash is not the same in every process, and it ignores the names of blocks.
+                identities = (workload.checksum, (workload.structural_hash, workload.strings))
+                index = next((indices[key] for key in identities if key in indices), written)
+                if index == written:
+                    workload_file.write(ended(data))
+                    written += 1
+                indices.update(dict.fromkeys(identities, index))
+                places.append(index)
+            if database.source.records:
+                merged = {index: places[place] for index, place in database.matched.items()}
+                selection.add(database.source.records, TUNING_RECORDS, on_progress, merged)
+        record_file.writelines(selection.records())
+    return selection
+
+
+def _workloads(source: Database) -> Iterator[tuple[bytes, Workload]]:
+    for _, data, meaning in Reader(source.workloads, WORKLOADS) if source.workloads else ():
+        if isinstance(meaning, Workload):
+            yield data, meaning
+
+
+def _require_one_release(databases: Sequence[DatabaseScan]) -> None:
+    versions = sorted({version for database in databases for version in database.versions})
+    if len(set(map(Releases.of_version, versions))) > 1:
+        raise InputError(
+            f"these workloads come from TVM {' and '.join(versions)}; merge only one release's"
+        )

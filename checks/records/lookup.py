@@ -1,0 +1,197 @@
+"""Why a build found no record for a workload, from the records themselves."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tvmdoctor.checks.records.formats import METASCHEDULE, TUNER_NAMES, Task
+from tvmdoctor.checks.records.hardware import hardware_in
+from tvmdoctor.checks.records.misses import Miss
+from tvmdoctor.checks.records.problems import (
+    at_task,
+    errors_in_words,
+    named,
+    without_valid_trial,
+)
+from tvmdoctor.checks.records.scan import Figures, Scan
+from tvmdoctor.checks.records.summary import describe_argument, describe_workload, tables
+from tvmdoctor.kb.results import Confidence, Evidence, Observation, Table
+
+# More than these are the flattened shapes of an older auto-scheduler, in which no layer shows.
+_MOST_PLAIN_ARGUMENTS = 7
+_LAYOUT = re.compile(r"(?:[A-Z]|\d+[a-z]){3,8}")
+
+
+class _Tuned(NamedTuple):
+    scan: Scan
+    figures: Figures
+
+
+class _Verdict(NamedTuple):
+    reason: str
+    detail: str
+    observation: Observation | None = None
+
+
+def look_up(misses: Sequence[Miss], scans: Sequence[Scan]) -> tuple[list[Observation], list[Table]]:
+    by_operator: dict[tuple[str, str], list[_Tuned]] = defaultdict(list)
+    for scan in scans:
+        for figures in scan.tasks:
+            by_operator[scan.format.tuner, _operator(figures.task.name)].append(
+                _Tuned(scan, figures)
+            )
+    # A build with one tuner's records may still warn in the words of another.
+    tuners = {scan.format.tuner for scan in scans}
+    relevant = [miss for miss in misses if miss.tuner in tuners] or misses
+    observations, rows = [], []
+    for miss in relevant:
+        own = [scan for scan in scans if scan.format.tuner == miss.tuner]
+        kin = by_operator[miss.tuner, _operator(miss.name)]
+        verdict = _judge(miss, own, kin) if own else _other_tuner(miss, scans[0])
+        rows.append([describe_workload(miss.name, miss.arguments), verdict.reason, verdict.detail])
+        observations += [verdict.observation] if verdict.observation else []
+    title = "Workloads for which the build found no record"
+    return _once_each(observations), list(tables(title, ["Workload", "Reason", "Detail"], rows))
+
+
+def _once_each(observations: list[Observation]) -> list[Observation]:
+    """The log's own finding has counted the warnings already."""
+    seen = set()
+    for observation in observations:
+        observation.count = int(observation.rule not in seen)
+        seen.add(observation.rule)
+    return observations
+
+
+def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict:
+    if miss.tuner == METASCHEDULE:
+        return _Verdict("not known", "the database keeps no function names to look it up by")
+    wanted, workload = hardware_in(miss.target), miss.workload
+    same = [tuned for tuned in kin if tuned.figures.task.workload == workload]
+    visible = [tuned for tuned in same if wanted.finds(hardware_in(tuned.figures.task.target))]
+    if valid := [tuned for tuned in visible if tuned.figures.has_valid_trial]:
+        return _not_applied(miss, valid[0])
+    if visible:
+        scan, figures = visible[0]
+        seen = without_valid_trial(scan, named(scan.path), [figures], ())
+        seen.confidence, seen.weight = "confirmed", -1  # The file's own finding has fuller values.
+        return _Verdict("no valid trial", errors_in_words(figures.errors), seen)
+    # Another target brings other templates for the same tensors.
+    twins = [
+        tuned for tuned in kin if _shapes(tuned.figures.task.arguments) == _shapes(miss.arguments)
+    ]
+    foreign = [t for t in twins if wanted.contradicts(hardware_in(t.figures.task.target))]
+    if same or (_shapes(miss.arguments) and foreign and len(foreign) == len(twins)):
+        return _other_target(miss, (same or foreign)[0])
+    for tuned in kin:
+        task = tuned.figures.task
+        usable = tuned.figures.has_valid_trial and wanted.finds(hardware_in(task.target))
+        if usable and not task.old_format and (difference := _near_difference(miss, task)):
+            return _other_shape(miss, tuned, difference)
+    if (
+        all(figures.task.old_format for scan in scans for figures in scan.tasks)
+        and "." in miss.name
+    ):
+        return _Verdict("format 0.1", "this TVM skips every record of the file")
+    return _never_tuned(miss, scans, twins)
+
+
+def _observed(
+    rule: str, miss: Miss, tuned: _Tuned, text: str, confidence: Confidence, **values: str
+) -> Observation:
+    return Observation(
+        rule=rule,
+        confidence=confidence,
+        severity="warning",
+        values=named(tuned.scan.path) | values | {"tuner": miss.tuner},
+        evidence=[at_task(*tuned, text), miss.seen],
+    )
+
+
+def _not_applied(miss: Miss, tuned: _Tuned) -> _Verdict:
+    place = f"{tuned.scan.path}:{tuned.figures.best_line or tuned.figures.first_line}"
+    if miss.by_graph_log:
+        return _Verdict("not in the graph log", f"apply_graph_best does not consult {place}")
+    seen = _observed("record-file-not-applied", miss, tuned, "has a valid record", "likely")
+    return _Verdict("not applied", f"a valid record is at {place}", seen)
+
+
+def _other_target(miss: Miss, tuned: _Tuned) -> _Verdict:
+    wanted, had = str(hardware_in(miss.target)), str(hardware_in(tuned.figures.task.target))
+    text = f"tuned for {had}"
+    seen = _observed(
+        "record-target-mismatch", miss, tuned, text, "confirmed", wanted=wanted, tuned=had
+    )
+    return _Verdict("another target", text, seen)
+
+
+def _other_shape(miss: Miss, tuned: _Tuned, difference: str) -> _Verdict:
+    seen = _observed(
+        "record-shape-mismatch", miss, tuned, difference, "likely", difference=difference
+    )
+    return _Verdict("another shape or layout", difference, seen)
+
+
+def _never_tuned(miss: Miss, scans: Sequence[Scan], twins: Sequence[_Tuned]) -> _Verdict:
+    templates = sorted({tuned.figures.task.name for tuned in twins} - {miss.name})
+    detail = (
+        f"only {', '.join(templates)} has these shapes" if templates else "no record is like it"
+    )
+    path = str(scans[0].path)
+    text = f"{describe_workload(miss.name, miss.arguments)}: never tuned; {detail}"
+    seen = Observation(
+        rule="no-tuning-record",
+        values={"records": path},
+        evidence=[Evidence(path if len(scans) == 1 else None, None, text)],
+    )
+    return _Verdict("never tuned", detail, seen)
+
+
+def _other_tuner(miss: Miss, scan: Scan) -> _Verdict:
+    holds, reader = TUNER_NAMES[scan.format.tuner], TUNER_NAMES[miss.tuner]
+    seen = Observation(
+        rule="record-file-wrong-tuner",
+        confidence="likely",
+        severity="warning",
+        values=named(scan.path) | {"holds": holds, "wrote": scan.format.tuner, "reader": reader},
+        evidence=[miss.seen],
+    )
+    return _Verdict("another tuner", f"the build asked {reader}; {holds} wrote the records", seen)
+
+
+def _operator(name: str) -> str:
+    """What the templates of one operator share, such as conv2d. A hash stands for itself."""
+    return re.sub(r"^topi_(?:nn|x86)_", "", name).partition(".")[0].partition("_")[0]
+
+
+def _shapes(arguments: Sequence[Any]) -> list[list[Any]]:
+    """AutoTVM tags its tensors; the auto-scheduler gives bare shapes."""
+    lists = [item for item in arguments if isinstance(item, list) and item]
+    tagged = [item[1] for item in lists if len(item) == 3 and item[0] == "TENSOR"]
+    return [shape for shape in tagged or lists if isinstance(shape, list)]
+
+
+def _near_difference(miss: Miss, task: Task) -> str | None:
+    """How a record differs, if it seems to be for the same layer: that is, has its weights."""
+    name, arguments = task.name, task.arguments
+    wanted, tuned = _shapes(miss.arguments), _shapes(arguments)
+    if name != miss.name:
+        extents = [[sorted(map(str, shape)) for shape in shapes] for shapes in (wanted, tuned)]
+        if wanted != tuned and extents[0] == extents[1]:
+            return f"tuned as {describe_workload(name, arguments)}"
+        return None
+    pairs = [pair for pair in zip(arguments, miss.arguments, strict=False) if pair[0] != pair[1]]
+    if not pairs or len(wanted) != len(tuned):
+        return None
+    if not wanted and len(arguments) > _MOST_PLAIN_ARGUMENTS:
+        return None
+    if len(wanted) > 1:
+        same_weights = sorted(map(str, wanted[1])) == sorted(map(str, tuned[1]))
+        # Other strides or padding make another layer, and so does a transposed pair of channels.
+        settings = [had for had, _ in pairs if had not in tuned and _shapes([had]) == [had]]
+        relaid = any(isinstance(had, str) and _LAYOUT.fullmatch(had) for had, _ in pairs)
+        if settings or not same_weights or (wanted[1] != tuned[1] and not relaid):
+            return None
+    had, asked = pairs[0]
+    return f"tuned with {describe_argument(had)}, built with {describe_argument(asked)}"
