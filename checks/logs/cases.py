@@ -8,6 +8,8 @@ from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.lines import excerpt
 from tvmdoctor.checks.logs.matching import Claim
 
+_QUOTED_HEAD, _QUOTED_TAIL = 20, 40
+
 
 class Failure(NamedTuple):
     """What to show if no rule explains the incident."""
@@ -17,6 +19,14 @@ class Failure(NamedTuple):
     text: str
     frame: str | None
     is_aftermath: bool
+
+
+class Quotation(NamedTuple):
+    """An incident as it was printed, for a bug report."""
+
+    file: str
+    numbers: range
+    lines: list[str]
 
 
 class Case(NamedTuple):
@@ -49,6 +59,15 @@ def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> di
             is_aftermath=passage.events[line].kind is Kind.AFTERMATH,
         )
     return failures
+
+
+def quote(file: str, passage: Passage, span: range) -> Quotation:
+    lines = [excerpt(passage.lines[index].text) for index in span]
+    if len(lines) > _QUOTED_HEAD + _QUOTED_TAIL:
+        gap = f"[{len(lines) - _QUOTED_HEAD - _QUOTED_TAIL} lines left out]"
+        lines = [*lines[:_QUOTED_HEAD], gap, *lines[-_QUOTED_TAIL:]]
+    first, last = passage.lines[span[0]], passage.lines[span[-1]]
+    return Quotation(file, range(first.number, last.number + 1), lines)
 
 
 _NO_DIGITS = str.maketrans("", "", "0123456789")

@@ -4,12 +4,13 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 from msgspec import Struct
 
 from tvmdoctor.checks.logs import sampling
+from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, OnProgress, Source
@@ -28,6 +29,7 @@ class LogDiagnosis(Struct):
     notes: list[str]
     files: list[str]  # The names of the logs that were read.
     reached: set[tuple[str, int]]  # (rule, place) of each match that stood.
+    quotations: list[Quotation]
 
 
 def diagnose_text(
@@ -46,13 +48,17 @@ def diagnose_files(
     kb: KnowledgeBase,
     *,
     found: Sequence[Path] = (),
+    names: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
 ) -> LogDiagnosis:
-    """`found` are files from a folder: one that is no log is passed over, not refused."""
+    """`found` are files from a folder: one that is no log is passed over, not refused.
+
+    `names` gives a temporary file the name under which its lines are quoted.
+    """
     scanner, notes, files = Scanner(kb), list[str](), list[str]()
 
     def read(path: Path) -> None:
-        for source in read_log(path, notes, on_progress):
+        for source in read_log(path, notes, on_progress, (names or {}).get(path)):
             files.append(source.name)
             scanner.scan(source)
 
@@ -78,7 +84,7 @@ def diagnose_files(
 
 
 def read_log(
-    path: Path, notes: list[str], on_progress: OnProgress | None = None
+    path: Path, notes: list[str], on_progress: OnProgress | None = None, name: str | None = None
 ) -> Iterator[Source]:
     if path == STANDARD_INPUT:
         if sys.stdin is None:
@@ -91,7 +97,7 @@ def read_log(
         raise InputError(f"{path}: {error.strerror or error}") from None
     with file:
         size = os.fstat(file.fileno()).st_size
-        yield from Intake(str(path), notes, on_progress).sources(file, size)
+        yield from Intake(name or str(path), notes, on_progress).sources(file, size)
 
 
 def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
@@ -126,4 +132,5 @@ def _resolve(scanner: Scanner, notes: list[str], files: list[str], from_tvm: boo
         notes,
         files,
         resolution.reached,
+        list(scanner.quotations.values()),
     )

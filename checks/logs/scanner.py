@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tvmdoctor.checks.logs.cases import Case, failures_of
+from tvmdoctor.checks.logs.cases import Case, Quotation, failures_of, quote, shape
 from tvmdoctor.checks.logs.dialects import as_python
 from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.index import Index
@@ -21,12 +21,14 @@ _MARGIN_BYTES = 256 << 10
 _LINES_BEFORE, _LINES_AFTER = 160, 50
 _LINES_OF_OPEN_MESSAGE = 3000  # nvcc's error comes after the whole kernel's source.
 _MOST_POINTERS = 200
+_MOST_QUOTATIONS = 300
 
 
 class Scanner:
     def __init__(self, kb: KnowledgeBase) -> None:
         self.kb, self.index, self.sampler = kb, Index(kb), Sampler()
         self.cases: list[Case] = []
+        self.quotations: dict[frozenset[str], Quotation] = {}  # The first of each problem.
         self.signs: dict[int, dict[str, str]] = {}  # Log-wide patterns seen, with their values.
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
         self.read: Counter[Kind] = Counter()  # How many lines of each kind the cases hold.
@@ -110,6 +112,10 @@ class Scanner:
                 owned = {i: kinds.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
                 is_one = isinstance(group, Incident) and (group.has_exception or group.is_traceback)
                 self.cases.append(Case(name, claims, failures, is_one, owned))
+                problems = [claim.rule for claim in claims]
+                problem = frozenset(problems or (shape(f.text) for f in failures.values()))
+                if problem not in self.quotations and len(self.quotations) < _MOST_QUOTATIONS:
+                    self.quotations[problem] = quote(name, passage, span)
 
 
 def _passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Iterator[Passage]:

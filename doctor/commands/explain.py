@@ -7,9 +7,8 @@ from typer import Argument, Option
 
 from tvmdoctor.commands import options
 from tvmdoctor.commands.invocation import Invocation
-from tvmdoctor.kb.errors import InputError
 from tvmdoctor.render.progress import show_progress
-from tvmdoctor.services.explain import explain
+from tvmdoctor.services.explain import environment_for, explain
 
 
 def command(
@@ -39,21 +38,15 @@ def command(
     verbose: options.VerboseOption = False,
 ) -> None:
     """Name the root cause of a failure in a log, and the fix."""
-    if check and snapshot:
-        raise InputError("give --check or --snapshot, not both")
-    if (python and not check) or (need and not (check or snapshot)):
-        raise InputError("--python and --need examine an environment, so they need --check")
+    environment = environment_for(check, snapshot, python, need or ())
     invocation = Invocation(format, fail_on, kb, config, redact, verbose)
     with show_progress() as progress:
-        report = explain(
+        explanation = explain(
             invocation.kb,
             files,
-            check=check,
-            snapshot=snapshot,
-            python=python,
+            environment=environment,
             targets=target or (),
-            needs=need or (),
             on_step=progress.step,
             on_progress=progress.advance,
         )
-    invocation.finish(report)
+    invocation.finish(explanation.report)

@@ -21,6 +21,6 @@ def fails(finding: Finding, fail_on: FailOn) -> bool:
     return fail_on != "never" and SEVERITIES.index(finding.severity) <= SEVERITIES.index(fail_on)
 
 
-def exit_code(report: Report, fail_on: FailOn) -> int:
+def exit_code(report: Report, fail_on: FailOn = "error") -> int:
     unexplained = bool(report.unexplained) and fail_on != "never"
     return int(unexplained or any(fails(finding, fail_on) for finding in report.findings))

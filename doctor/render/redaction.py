@@ -31,7 +31,8 @@ _GIVEAWAYS = (
     # A prompt, an e-mail address or an ssh destination; not a versioned symbol or a metric.
     re.compile(
         rf"(?<![\w.+-])(?P<user>[A-Za-z][\w.+-]{{0,63}})@(?!GLIBC|CXXABI|GCC_|LLVM|plt|PLT|GOT|sha)"
-        rf"(?P<host>(?=[A-Za-z]){_HOST_NAME})(?:(?<=\.[a-z]{{2}})|(?<=\.[a-z]{{3}})|(?=[: ] ?[~/\w]))"
+        rf"(?P<host>(?=[A-Za-z]){_HOST_NAME})"
+        r"(?:(?<=\.[a-z]{2})|(?<=\.[a-z]{3})|(?=[: ] ?[~/\w]))"
     ),
     re.compile(rf"://(?:[^\s/@]{{1,300}}@)?(?P<host>{_HOST_NAME})"),
     re.compile(rf"\(['\"](?P<host>{_HOST_NAME})['\"], \d{{4,5}}\)"),
@@ -68,8 +69,8 @@ _MAC = re.compile(r"\b(?:[0-9a-fA-F]{2}[:-]){5}[0-9a-fA-F]{2}\b|\bGPU-[0-9a-f-]{
 # These identify nobody, and the report would be harder to read without them.
 _COMMON = frozenset(
     "user users root admin ubuntu runner nvidia jetson pi tvm linux debian python build test host "
-    "localhost docker server home none cuda llvm cpu gpu git rpc tracker main shared secret address "
-    "opencl vulkan metal rocm android error warning info data model project dev local".split()
+    "localhost docker server home none cuda llvm cpu gpu git rpc tracker main shared secret "
+    "address opencl vulkan metal rocm android error warning info data model project dev".split()
 )
 _PUBLIC_HOSTS = re.compile(
     r"(?i)(?:[\w-]+\.)*(?:apache\.org|github\.com|mlc\.ai|llvm\.org|nvidia\.com|python\.org"

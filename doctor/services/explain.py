@@ -1,36 +1,126 @@
 """Explaining logs, together with any scripts, records and facts that come with them."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from tvmdoctor.checks.logs.cases import Quotation
+from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT
 from tvmdoctor.checks.logs.sources import OnProgress
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
-from tvmdoctor.kb.releases import ANY_RELEASE
-from tvmdoctor.kb.results import Report
-from tvmdoctor.services.inputs import examine_inputs
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.results import SEVERITIES, Finding, Report
+from tvmdoctor.services.inputs import InputFindings, examine_inputs
+
+
+class Environment(NamedTuple):
+    """Where the facts come from: a snapshot, or else a look at an interpreter."""
+
+    python: str | None = None
+    snapshot: Path | None = None
+    needs: Sequence[str] = ()
+
+
+def environment_for(
+    check: bool, snapshot: Path | None, python: str | None, needs: Sequence[str]
+) -> Environment | None:
+    if check and snapshot:
+        raise InputError("give --check or --snapshot, not both")
+    if (python and not check) or (needs and not (check or snapshot)):
+        raise InputError("--python and --need examine an environment, so they need --check")
+    return Environment(python, snapshot, needs) if check or snapshot else None
+
+
+class Explanation(NamedTuple):
+    report: Report
+    facts: Mapping[str, str]
+    quotations: list[Quotation]
 
 
 def explain(
     kb: KnowledgeBase,
     paths: Sequence[Path],
     *,
-    check: bool = False,
-    snapshot: Path | None = None,
-    python: str | None = None,
+    environment: Environment | None = None,
     targets: Sequence[str] = (),
-    needs: Sequence[str] = (),
+    captured: Mapping[Path, str] | None = None,
     on_step: Callable[[str], None] | None = None,
     on_progress: OnProgress | None = None,
-) -> Report:
-    inputs = examine_inputs(paths, kb, targets=targets, with_logs=True, on_progress=on_progress)
-    notes = inputs.notes
-    if inputs.releases != ANY_RELEASE and (inputs.observations or inputs.unexplained):
-        notes = [*notes, f"The log looks like {inputs.releases.describe()}."]
+) -> Explanation:
+    """Nothing is run unless an `environment` without a snapshot is given."""
+
+    def read(facts: Mapping[str, str]) -> InputFindings:
+        return examine_inputs(
+            paths,
+            kb,
+            facts=facts,
+            targets=targets,
+            with_logs=True,
+            captured=captured,
+            on_progress=on_progress,
+        )
+
+    for path in paths:
+        if path != STANDARD_INPUT and not os.path.lexists(path):
+            raise InputError(f"{path}: No such file or directory")
+    if environment is None:
+        inputs = read({})
+        report = _report(inputs, conclude(inputs.observations, kb, releases=inputs.releases))
+        if inputs.releases != ANY_RELEASE and (report.findings or report.unexplained):
+            report.notes.append(f"The log looks like {inputs.releases.describe()}.")
+        return Explanation(report, {}, inputs.quotations)
+
+    from tvmdoctor.services.check import examine
+
+    machine = examine(
+        kb,
+        python=environment.python,
+        snapshot=environment.snapshot,
+        needs=environment.needs,
+        targets=targets,
+        on_step=on_step,
+    )
+    inputs = read(machine.facts)
+    examined = Releases.of_version(machine.facts.get("tvm_version"))
+    if inputs.releases.overlaps(examined):
+        both = [*inputs.observations, *machine.observations]
+        findings = conclude(both, kb, machine.facts, inputs.releases)
+    else:
+        findings = conclude(inputs.observations, kb, releases=inputs.releases)
+        findings += conclude(machine.observations, kb, machine.facts)
+        inputs.notes.append(
+            f"The log comes from {inputs.releases.describe()}, but the examined environment has "
+            f"{examined.describe()}. Its facts were not applied to the log."
+        )
+    report = _report(inputs, _inputs_first(findings, inputs))
+    report.unexplained += machine.unexplained
+    report.steps = [*machine.steps, *report.steps]
+    report.tables += [replace(table, verbose=True) for table in machine.tables]
+    report.notes = [*machine.notes, *report.notes]
+    return Explanation(report, machine.facts, inputs.quotations)
+
+
+def _report(inputs: InputFindings, findings: list[Finding]) -> Report:
     return Report(
-        findings=conclude(inputs.observations, kb, releases=inputs.releases),
+        findings=findings,
         unexplained=inputs.unexplained,
         steps=inputs.steps,
         tables=inputs.tables,
-        notes=notes,
+        notes=inputs.notes,
     )
+
+
+def _inputs_first(findings: list[Finding], inputs: InputFindings) -> list[Finding]:
+    """A fault of the machine that the log does not show must not pass for the log's cause."""
+    shown = {seen.rule for seen in inputs.observations}
+
+    def rank(finding: Finding) -> tuple[int, bool]:
+        rules = {finding.rule, *(symptom.rule for symptom in finding.symptoms)}
+        return SEVERITIES.index(finding.severity), not rules & shown
+
+    return sorted(findings, key=rank)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, diagnose_files
 from tvmdoctor.checks.logs.sources import SOURCE_CODE, OnProgress
 from tvmdoctor.kb.base import KnowledgeBase
@@ -24,6 +25,7 @@ class InputFindings(Struct):
     tables: list[Table] = []
     notes: list[str] = []
     releases: Releases = ANY_RELEASE
+    quotations: list[Quotation] = []
 
 
 class _Sorted(Struct):
@@ -40,22 +42,29 @@ def examine_inputs(
     facts: Mapping[str, str] | None = None,
     targets: Sequence[str] = (),
     with_logs: bool = False,
+    captured: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
 ) -> InputFindings:
-    """Without `with_logs`, as for `check`, only scripts and records are accepted."""
+    """Without `with_logs`, as for `check`, only scripts and records are accepted.
+
+    `captured` holds further logs in temporary files, each with the name to show.
+    """
     files, result = _sort(paths, with_logs), InputFindings()
+    files.logs += captured or ()
     logs_read = 0
     if files.logs:
         named = [path for path in files.logs if path not in files.found]
         found = [path for path in files.logs if path in files.found]
-        logs = diagnose_files(named, kb, found=found, on_progress=on_progress)
+        logs = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
         result = InputFindings(logs.observations, logs.unexplained, notes=logs.notes)
-        result.releases, logs_read = logs.releases, len(logs.files)
+        result.releases, result.quotations = logs.releases, logs.quotations
+        logs_read = len(logs.files)
     if paths and not (logs_read or files.scripts or files.records):
         kinds = "log, script or record file" if with_logs else "script or record file"
         raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")
-    if facts and "tvm_version" in facts:
-        result.releases = Releases.of_version(facts["tvm_version"])
+    examined = Releases.of_version((facts or {}).get("tvm_version"))
+    if result.releases.overlaps(examined):
+        result.releases = result.releases.within(examined)
     from_logs = tuple(result.observations)
     for script in files.scripts:
         _add_script(result, script, from_logs, was_named=script not in files.found)

@@ -1,0 +1,80 @@
+"""A bug report in Markdown, for TVM's forum or tracker. It is always redacted."""
+
+from collections.abc import Mapping, Sequence
+
+from tvmdoctor import __version__
+from tvmdoctor.checks.logs.cases import Quotation
+from tvmdoctor.kb.results import Report, Table
+from tvmdoctor.render.formats import markdown
+from tvmdoctor.render.markdown_text import code_block, escaped
+from tvmdoctor.render.redaction import redact_data
+
+MOST_QUOTATIONS = 3
+
+# The facts of each row, with the words around their values.
+_ENVIRONMENT = {
+    "TVM": {"tvm_version": "{}", "tvm_source": "{}", "tvm_imports": "imports: {}"},
+    "Library": {"tvm_library": "{}"},
+    "Back ends": {"tvm_backends": "{}", "llvm_version": "LLVM {}"},
+    "Packages": {
+        "ffi_version": "apache-tvm-ffi {}",
+        "numpy_version": "numpy {}",
+        "xgboost_version": "xgboost {}",
+    },
+    "Python": {"python_version": "{}", "python_arch": "{}"},
+    "Host": {"os": "{}", "host_triple": "{}", "host_cpu": "{}"},
+    "CUDA": {
+        "cuda_driver": "driver: {}",
+        "cuda_driver_version": "supports {}",
+        "cuda_devices": "devices: {}",
+        "cuda_arch": "{}",
+        "nvcc_version": "nvcc {}",
+    },
+    "OpenCL": {"opencl_devices": "devices: {}"},
+}
+
+
+def bug_report(
+    report: Report,
+    facts: Mapping[str, str],
+    quotations: Sequence[Quotation],
+    experiment: Report | None,
+) -> str:
+    rows = [
+        [
+            label,
+            ", ".join(form.format(facts[name]) for name, form in parts.items() if name in facts),
+        ]
+        for label, parts in _ENVIRONMENT.items()
+        if facts.keys() & parts
+    ]
+    quoted = [(q.file, q.numbers.start, q.lines) for q in _telling(report, quotations)]
+    context = [*facts.values(), *(line for quotation in quotations for line in quotation.lines)]
+    rows, quoted, report, experiment = redact_data((rows, quoted, report, experiment), context)
+
+    lines = ["## Environment", ""]
+    lines += markdown.table(Table(title="", columns=["Part", "Found"], rows=rows))[2:]
+    lines += ["## Log", ""] if quoted else []
+    for file, number, text in quoted:
+        lines += [escaped(f"{file}, from line {number}:"), "", *code_block(text), ""]
+    report.steps = [step for step in report.steps if step.status != "passed"]
+    lines += ["## Findings", "", *markdown.body(report, verbose=False)]
+    if experiment:
+        lines += ["## Minimal reproduction", "", *markdown.body(experiment, verbose=False)]
+    lines.append(
+        f"Written by tvmdoctor {__version__}. User names, home folders, host names, addresses and "
+        "tokens were redacted."
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _telling(report: Report, quotations: Sequence[Quotation]) -> list[Quotation]:
+    problems = [finding for finding in report.findings if finding.severity != "info"]
+    places = [(line.file, line.line) for finding in problems[:1] for line in finding.evidence]
+    places += [(error.file, error.line) for error in report.unexplained]
+    places += [(line.file, line.line) for finding in problems[1:] for line in finding.evidence]
+    chosen: list[Quotation] = []
+    for file, line in places:
+        holding = (q for q in quotations if q.file == file and line and line in q.numbers)
+        chosen += [quotation for quotation in holding if quotation not in chosen][:1]
+    return chosen[:MOST_QUOTATIONS]

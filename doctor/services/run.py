@@ -1,0 +1,163 @@
+"""Running a command, watching its output, and explaining it if it fails."""
+
+import contextlib
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tvmdoctor.checks.logs.diagnosis import diagnose_text
+from tvmdoctor.checks.process.command_line import identify
+from tvmdoctor.checks.process.passthrough import run_passing_through
+from tvmdoctor.checks.process.runner import death_notice
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.conclusion import conclude
+from tvmdoctor.kb.results import Finding, Report, Unexplained
+from tvmdoctor.services.explain import Environment, explain
+
+NO_RESULTS = "all-trials-fail"
+_RECENT_BYTES = 1 << 20
+_WATCH_SECONDS = 1.0
+_IDLE_SHARE = 50  # The watcher rests this many times as long as it works: timings are at stake.
+
+
+class Transcript:
+    """The command's output, kept in a file with the lines of its two streams unmixed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = path, 0
+        self._file = path.open("wb", buffering=0)
+        self._lock = threading.Lock()
+        self._unfinished: dict[int, bytes] = {}
+        self._recent = bytearray()
+
+    def add(self, stream: int, block: bytes) -> None:
+        with self._lock:
+            data = self._unfinished.get(stream, b"") + block
+            cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            cut = cut if len(data) < _RECENT_BYTES else len(data)
+            self._unfinished[stream] = data[cut:]
+            self._keep(data[:cut])
+            self.size += len(block)
+
+    def recent(self) -> str:
+        with self._lock:
+            data = bytes(self._recent) + b"\n".join(self._unfinished.values())
+        return data.decode(errors="replace")
+
+    def close(self, last_line: str) -> None:
+        with self._lock:
+            for rest in filter(None, [*self._unfinished.values(), last_line.encode()]):
+                self._keep(rest + b"\n")
+            self._unfinished.clear()
+            self._file.close()
+
+    def _keep(self, data: bytes) -> None:
+        self._recent += data
+        del self._recent[:-_RECENT_BYTES]
+        with contextlib.suppress(OSError, ValueError):  # A full disk must not stop the user's job.
+            self._file.write(data)
+
+
+@contextlib.contextmanager
+def transcript() -> Iterator[Transcript]:
+    with tempfile.TemporaryDirectory(prefix="tvmdoctor-") as folder:
+        yield Transcript(Path(folder, "output"))
+
+
+def run_watched(
+    kb: KnowledgeBase,
+    command: Sequence[str],
+    output: Transcript,
+    on_alarm: Callable[[Finding], None],
+    stdout: int = 1,
+) -> int:
+    """Return the status, negative for a signal. `on_alarm` is called once if every trial fails."""
+    finished = threading.Event()
+
+    def watch() -> None:
+        rest, seen = _WATCH_SECONDS, 0
+        while not finished.wait(rest):
+            if output.size > seen:
+                started, seen = time.thread_time(), output.size
+                if alarm := _alarm(output.recent(), kb):
+                    return on_alarm(alarm)
+                rest = min(60, max(_WATCH_SECONDS, _IDLE_SHARE * (time.thread_time() - started)))
+        return None
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    starting = threading.Lock()
+
+    def on_output(stream: int, block: bytes) -> None:
+        output.add(stream, block)
+        # Started from here, the watcher inherits the mask that keeps signals for the main thread.
+        if starting.acquire(blocking=False):
+            watcher.start()
+
+    status = None
+    try:
+        status = run_passing_through(command, on_output, stdout)
+        return status
+    finally:
+        finished.set()
+        if watcher.is_alive():
+            watcher.join()
+        output.close("" if _was_stopped(status) else death_notice(status) or "")
+
+
+def _alarm(text: str, kb: KnowledgeBase) -> Finding | None:
+    log = diagnose_text(text, kb, from_tvm=True)
+    return next(filter(_measures_nothing, conclude(log.observations, kb, None, log.releases)), None)
+
+
+def _measures_nothing(finding: Finding) -> bool:
+    return NO_RESULTS in (finding.rule, *(symptom.rule for symptom in finding.symptoms))
+
+
+def _was_stopped(status: int | None) -> bool:
+    """Someone asked the command to end, which is no failure of TVM's."""
+    stops = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGPIPE", signal.SIGTERM)]
+    return any(status in (-number, 128 + number) for number in stops)
+
+
+def explain_run(
+    kb: KnowledgeBase,
+    command: Sequence[str],
+    status: int,
+    output: Transcript,
+    *,
+    check: bool = True,
+    on_step: Callable[[str], None] | None = None,
+) -> Report | None:
+    """Return None if there is nothing to say. Tuning that measured nothing still exits 0."""
+    invoked = identify(command)
+    has_text = bool(output.recent().strip())
+    captured = {output.path: "output"} if has_text else {}
+    if status == 0 or _was_stopped(status):
+        report = explain(kb, [], captured=captured).report
+        report.unexplained = []
+        errors = status != 0 and any(f.severity == "error" for f in report.findings)
+        if not errors and not any(map(_measures_nothing, report.findings)):
+            return None
+    else:
+        report = explain(
+            kb,
+            [invoked.script] if invoked.script and has_text else [],
+            environment=Environment(invoked.python) if check and invoked.python else None,
+            captured=captured,
+            on_step=on_step,
+        ).report
+        report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
+        if not report.unexplained and not any(f.severity == "error" for f in report.findings):
+            report.unexplained = [Unexplained(file=None, line=None, text=ending(status))]
+    report.notes.insert(0, ending(status))
+    return report
+
+
+def ending(status: int) -> str:
+    if status >= 0:
+        return f"The command exited with status {status}."
+    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
+    return f"The command was ended by {name} ({death_notice(status)})."
