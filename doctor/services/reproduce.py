@@ -1,0 +1,99 @@
+"""Experiments on the user's TVM: the stages, a recorded trial, or a rule's proof."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from tvmdoctor.checks.process.interpreter import choose_interpreter
+from tvmdoctor.checks.targets import parse_target
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.results import Report
+from tvmdoctor.reproducer.experiment import Address, Settings
+from tvmdoctor.reproducer.recorded_trial import read_trial
+from tvmdoctor.reproducer.stages import select_stages
+from tvmdoctor.reproducer.summary import run_experiments
+
+QUICK_TIMEOUT, FULL_TIMEOUT = 90.0, 600.0
+
+
+def reproduce(
+    kb: KnowledgeBase,
+    *,
+    rule: str | None = None,
+    python: str | None = None,
+    targets: Sequence[str] = (),
+    tracker: str | None = None,
+    rpc: str | None = None,
+    key: str | None = None,
+    record: str | Path | None = None,
+    save: str | Path | None = None,
+    stages: Sequence[str] = (),
+    full: bool = False,
+    timeout: float | None = None,
+    on_step: Callable[[str], None] | None = None,
+) -> Report:
+    """`timeout` is the longest that a stage may go without progress, in seconds."""
+    interpreter = choose_interpreter(python)
+    if rule is not None:
+        if any((targets, tracker, rpc, key, record, save, stages, full, timeout)):
+            raise InputError("a rule's proof sets up its own case, so it takes only --python")
+        from tvmdoctor.reproducer.proofs import prove
+
+        return prove(kb.named(rule), interpreter, kb, on_step)
+    _check_options(tracker, rpc, key, timeout)
+    if record is not None and (full or len(targets) > 1):
+        raise InputError(
+            "--record rebuilds one trial: it takes one --target at most, and no --full"
+        )
+    if save is not None:
+        _check_folder(Path(save))
+    trial = None if record is None else read_trial(str(record))
+    settings = Settings(
+        python=interpreter.path,
+        stages=select_stages(stages, remote=bool(tracker or rpc), record=bool(trial)),
+        timeout=timeout or (FULL_TIMEOUT if full else QUICK_TIMEOUT),
+        full=full,
+        tracker=_address("--tracker", tracker),
+        server=_address("--rpc", rpc),
+        key=key or "",
+        trial=trial,
+    )
+    if trial and not (targets or trial.target):
+        raise InputError(f"{trial.file}:{trial.line}: the record names no target; give --target")
+    texts = dict.fromkeys(targets or [trial.target if trial else "llvm"])
+    parsed = [parse_target(text) for text in texts]
+    report = run_experiments(parsed, settings, kb, None if save is None else Path(save), on_step)
+    report.notes.insert(0, interpreter.describe() + ".")
+    return report
+
+
+def _check_options(
+    tracker: str | None, rpc: str | None, key: str | None, timeout: float | None
+) -> None:
+    if tracker and rpc:
+        raise InputError("give --tracker or --rpc, not both")
+    if tracker and not key:
+        raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
+    if key and not (tracker or rpc):
+        raise InputError("--key needs --tracker or --rpc")
+    if timeout is not None and not (math.isfinite(timeout) and 1 <= timeout <= 86_400):
+        raise InputError("--timeout is a number of seconds from 1 to 86400")
+
+
+def _check_folder(folder: Path) -> None:
+    """Before the work, so that no result is lost for want of a place to write."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(f"--save: {existing} is not a folder that can be written to")
+
+
+def _address(option: str, text: str | None) -> Address | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", text, re.ASCII)
+    if not found or not 0 < int(found[3]) < 65536:
+        raise InputError(f"{option}: '{text}' is not HOST:PORT")
+    return found[1] or found[2], int(found[3])

@@ -1,0 +1,4 @@
+from .driver import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""The rpc stage: a tracker and a server of our own on 127.0.0.1, or the user's."""
+
+import os
+import socket
+import time
+from typing import Any, Tuple
+
+from .channel import announce
+from .compat import device_of, tvm_module
+from .job import Fault, Job, Skip
+from .stages import call_kernel, time_kernel
+from .targets import obstacle
+
+LOOPBACK, OWN_KEY = "127.0.0.1", "tvmdoctor"
+
+
+def free_ports() -> Tuple[int, int]:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        first = min(probe.getsockname()[1], 65400)
+    return first, first + 100
+
+
+def own_tracker(job: Job) -> Tuple[str, int, str]:
+    """TVM's defaults, and AutoTVM's LocalRunner, would listen on every interface."""
+    if not job.own_farm:
+        announce("starting a tracker on " + LOOPBACK)
+        tracker = tvm_module("rpc.tracker").Tracker(LOOPBACK, *free_ports(), silent=True)
+        announce("starting an RPC server on " + LOOPBACK)
+        server_class = tvm_module("rpc.server").Server
+        # A server that is forked from this process would inherit a dead thread pool.
+        options = (
+            {"use_popen": True} if "use_popen" in server_class.__init__.__code__.co_varnames else {}
+        )
+        address = (LOOPBACK, tracker.port)
+        server = server_class(
+            LOOPBACK, *free_ports(), key=OWN_KEY, tracker_addr=address, silent=True, **options
+        )
+        job.own_farm = (tracker, server)
+    return LOOPBACK, job.own_farm[0].port, OWN_KEY
+
+
+def users_tracker(job: Job) -> Tuple[str, int, str]:
+    """TVM's client retries a dead tracker for a minute, and waits for ever for an unknown key."""
+    assert job.tracker
+    host, port = job.tracker
+    where = {"address": "{}:{}".format(host, port), "key": job.key}
+    announce("asking the tracker at {}:{} for its servers".format(host, port))
+    try:
+        socket.create_connection((host, port), min(5, job.timeout / 2)).close()
+    except OSError as error:
+        raise Fault("{}:{}: {}".format(host, port, error), "tracker-unreachable", **where) from None
+    client = tvm_module("rpc").connect_tracker(host, port)
+    for _ in range(10):  # A server may be between two registrations.
+        servers = client.summary()["server_info"]
+        keys = sorted({server["key"].partition(":")[2] for server in servers})
+        if job.key in keys:
+            return host, port, job.key
+        time.sleep(0.1)
+    text = "the tracker has no server with key {}; its keys: {}"
+    raise Fault(text.format(job.key, ", ".join(keys) or "none"), "rpc-key-unknown", **where)
+
+
+def request_session(job: Job, host: str, port: int, key: str) -> Any:
+    announce("waiting for a free server with key " + key)
+    tracker = tvm_module("rpc").connect_tracker(host, port)
+    return tracker.request(key, session_timeout=int(job.timeout) + 5)
+
+
+def upload(job: Job, session: Any, path: str) -> Tuple[Any, Any]:
+    """Return the remote module and its device."""
+    device, name = device_of(job.device_name, session), os.path.basename(path)
+    announce("looking for the remote's {} device".format(job.device_name))
+    if not device.exist:
+        text = "the RPC server has no {} device".format(job.device_name)
+        raise Fault(
+            text,
+            "target-cannot-run-here",
+            lacks="remote",
+            place="the RPC server",
+            backend=job.device_name,
+            subject=job.device_name,
+        )
+    announce("uploading and loading " + name)
+    session.upload(path)
+    return session.load_module(name), device
+
+
+def run_in_session(job: Job, session: Any) -> str:
+    module, device = upload(job, session, job.exported)
+    announce("running the kernel on the RPC server")
+    return "{}, {}".format(call_kernel(job, module, device), time_kernel(job, module, device))
+
+
+def run_on_own_server(job: Job) -> str:
+    if obstacle(job):
+        raise Skip(obstacle(job) + "; name a device with --rpc or --tracker")
+    session = request_session(job, *own_tracker(job))
+    return "own tracker and server on {}: {}".format(LOOPBACK, run_in_session(job, session))
+
+
+def run_through_tracker(job: Job) -> str:
+    session = request_session(job, *users_tracker(job))
+    return "key {}: {}".format(job.key, run_in_session(job, session))
+
+
+def run_on_users_server(job: Job) -> str:
+    assert job.server
+    host, port = job.server
+    announce("connecting to the RPC server at {}:{}".format(host, port))
+    session = tvm_module("rpc").connect(host, port, job.key, int(job.timeout) + 5)
+    return "{}:{}: {}".format(host, port, run_in_session(job, session))

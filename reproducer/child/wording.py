@@ -1,0 +1,18 @@
+"""The telling line of an error."""
+
+import re
+
+_RAISED = re.compile(r"[\w.]*(Error|Exception)\b.*?:")
+_BOILERPLATE = re.compile(
+    r"-{10}|An error occurred during|For more information|Traceback|Stack trace"
+)
+
+
+def telling_line(text: str) -> str:
+    """The last exception in `text`. Older TVM wraps its message in stack traces and a banner."""
+    lines = [line.strip() for line in text.splitlines()]
+    lines = [line for line in lines if line and not _BOILERPLATE.match(line)]
+    start = max((n for n, line in enumerate(lines) if _RAISED.match(line)), default=0)
+    told = lines[start : start + 3]
+    end = next((n for n, line in enumerate(told) if n and not told[n - 1].endswith(":")), len(told))
+    return " ".join(told[:end])[:300]
