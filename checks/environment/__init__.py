@@ -1,0 +1,1 @@
+"""Pure checks: they judge a snapshot, and never touch the machine."""

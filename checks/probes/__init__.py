@@ -1,0 +1,1 @@
+"""Probes collect facts about an environment into a snapshot. They judge nothing."""

@@ -1,0 +1,32 @@
+"""The CPU, by LLVM's names where llvmlite is at hand. Apart from TVM, whose LLVM may clash."""
+
+import contextlib
+import re
+
+from .channel import Data, read, report, step
+
+
+def probe(request: Data) -> None:
+    info = read("/proc/cpuinfo")
+    model = re.search(r"(?m)^(?:model name|Model|Hardware)\s*: (.+)", info)
+    flags = re.search(r"(?m)^(?:flags|Features)\s*: (.+)", info)
+    report(model=model and model.group(1))
+    report(
+        features=sorted({"avx", "avx2", "avx512f"} & set(flags.group(1).split() if flags else ()))
+    )
+    with contextlib.suppress(ImportError):
+        import psutil
+
+        report(physical_cores=psutil.cpu_count(logical=False), memory=psutil.virtual_memory().total)
+    with step("llvmlite"):
+        try:
+            from llvmlite import binding
+        except ImportError:
+            return
+        report(triple=binding.get_process_triple(), name=binding.get_host_cpu_name())
+        with contextlib.suppress(RuntimeError):  # LLVM cannot list them on every system.
+            features = binding.get_host_cpu_features()
+            report(
+                features=sorted(name for name in features if features[name]),
+                lacks=sorted(name for name in features if not features[name]),
+            )

@@ -1,0 +1,39 @@
+"""One feature on live TVM: whether its module and its packages import."""
+
+import importlib
+from typing import List
+
+from .channel import Data, report, step
+from .core import function
+from .finder import prepare_import
+
+
+def probe(request: Data) -> None:
+    if not prepare_import(request):
+        return
+    with step("import") as imported:
+        import tvm
+    if not imported.passed:
+        return
+    absent: List[str] = []
+    need = request["subject"]
+    report(registered=function(tvm, *need.get("functions", ())) is not None)
+    for variant in need.get("variants", ()):
+        if _is_present(variant["module"], absent):
+            report(module=variant["module"])
+            for package in variant.get("packages", ()):
+                _is_present(package, absent)
+            break
+    report(absent=absent)
+
+
+def _is_present(module: str, absent: List[str]) -> bool:
+    """A module that is there but fails to import is present, and its step has the error."""
+    with step(module):
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not (module + ".").startswith(str(error.name) + "."):
+                raise
+            absent.append(module)
+    return module not in absent

@@ -1,0 +1,276 @@
+"""The facts that probes collect, typed. docs/snapshots.md describes the format.
+
+None, or an absent section, means "not known". Unknown keys are passed over, so that a newer
+tool can add facts without changing the format's version.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tvmdoctor.kb.results import Status
+
+
+class _Facts(Struct, kw_only=True):
+    pass
+
+
+class Attempt(_Facts, kw_only=True):
+    """One step of a probe."""
+
+    status: Status
+    seconds: float = 0.0
+    error: str = ""
+
+
+class Section(_Facts, kw_only=True):
+    """What one probe reported, and how its process ended."""
+
+    status: Status = "skipped"
+    seconds: float = 0.0
+    steps: dict[str, Attempt] = {}
+    output: str = ""
+
+    def passed(self, step: str) -> bool:
+        return step in self.steps and self.steps[step].status == "passed"
+
+    def failed(self, step: str) -> bool:
+        return step in self.steps and not self.passed(step)
+
+    def transcript(self, step: str) -> str:
+        """The step's traceback, or for a death the output of its process."""
+        return self.steps[step].error or self.output
+
+
+class Temp(_Facts, kw_only=True):
+    path: str
+    free: int
+    executable: bool = True
+    error: str | None = None
+
+
+class Vulkan(_Facts, kw_only=True):
+    loader: bool = False
+    drivers: list[str] = []
+
+
+class Rocm(_Facts, kw_only=True):
+    driver: bool = False
+    archs: list[str] = []
+
+
+class Host(Section, kw_only=True):
+    os: str
+    os_release: str = ""
+    hardware_arch: str
+    python: str
+    python_version: str
+    python_arch: str
+    variables: dict[str, str] = {}
+    cores: int | None = None
+    allowed_cores: int | None = None
+    cpu_quota: float | None = None
+    memory: int | None = None
+    memory_limit: int | None = None
+    temp: Temp | None = None
+    glibc: str | None = None
+    glibcxx: str | None = None
+    vulkan: Vulkan | None = None
+    rocm: Rocm | None = None
+    metal: bool | None = None
+
+
+class Cpu(Section, kw_only=True):
+    model: str | None = None
+    triple: str | None = None
+    name: str | None = None
+    features: list[str] = []
+    lacks: list[str] = []
+    physical_cores: int | None = None
+    memory: int | None = None
+
+
+class Place(_Facts, kw_only=True):
+    path: str
+    kind: Literal["tvm", "other", "folder"]
+
+
+class Provider(_Facts, kw_only=True):
+    """A distribution that installs a package named tvm."""
+
+    name: str
+    version: str
+    folder: str
+
+
+class PathFault(_Facts, kw_only=True):
+    variable: str
+    entry: str
+    fault: str
+
+
+class Library(_Facts, kw_only=True):
+    path: str
+    via: str = ""  # The variable that offers it; empty for the package's own.
+    archs: list[str] = []
+    unresolved: list[str] = []
+
+
+class Install(Section, kw_only=True):
+    found: Place | None = None  # What the user's script would import as tvm.
+    package: str | None = None  # The real TVM that was examined.
+    version: str | None = None
+    copies: list[str] = []
+    packages: dict[str, str] = {}
+    providers: list[Provider] = []
+    checkout: str | None = None  # A clone near by, which need not be in use.
+    source: str | None = None  # The checkout to which `package` belongs.
+    newer_source: str | None = None
+    path_faults: list[PathFault] = []
+    libraries: list[Library] = []
+
+
+class Tvm(Section, kw_only=True):
+    version: str | None = None
+    library: str | None = None
+    library_version: str | None = None
+    runtime_only: bool | None = None
+    load_errors: dict[str, str] = {}
+    backends: list[str] | None = None
+    generators: list[str] | None = None
+    devices: dict[str, int] = {}
+    llvm: int | None = None
+    shares_llvm: bool = False
+    host_cpu: str | None = None
+    hidden: list[str] = []
+
+
+class Linker(_Facts, kw_only=True):
+    program: str
+    found: bool = True
+    works: bool
+    output: str = ""  # Its version, or its error.
+    archs: list[str] = []
+
+
+class Tar(_Facts, kw_only=True):
+    works: bool
+    output: str = ""
+
+
+class Nvcc(_Facts, kw_only=True):
+    version: str | None = None
+    error: str = ""
+    archs: list[int] = []
+
+
+class Toolchain(Section, kw_only=True):
+    compiler: Linker | None = None
+    gxx: str | None = None
+    tar: Tar | None = None
+    cross: list[str] = []
+    ndk: Linker | None = None
+    nvcc: Nvcc | None = None
+    nvcc_off_path: str | None = None
+
+
+class Device(_Facts, kw_only=True):
+    name: str
+    arch: str | None = None
+    max_threads: int | None = None
+    shared_memory: int | None = None
+
+
+class Cuda(Section, kw_only=True):
+    driver: bool | None = None
+    driver_version: str | None = None
+    error: str = ""
+    source: str | None = None
+    devices: list[Device] | None = None
+
+
+class Nvrtc(Section, kw_only=True):
+    bindings: bool | None = None
+    version: str | None = None
+    archs: list[int] = []
+
+
+class Driver(_Facts, kw_only=True):
+    library: str
+    error: str = ""
+
+
+class OpenCl(Section, kw_only=True):
+    drivers: list[Driver] | None = None
+    devices: list[Device] | None = None
+
+
+class Trial(Section, kw_only=True):
+    """A target, tried on live TVM."""
+
+    kind: str | None = None
+    triple: str = ""
+    options: dict[str, str] = {}
+    features: list[str] = []
+    linker: str | None = None
+    ran: bool = False
+
+
+class Feature(Section, kw_only=True):
+    module: str | None = None
+    absent: list[str] = []
+    registered: bool = False
+
+
+class Queue(_Facts, kw_only=True):
+    key: str
+    servers: int = 0
+    free: int = 0
+    pending: int = 0
+
+
+class Tracker(_Facts, kw_only=True):
+    leg: str = ""  # The leg that is broken: connect, silent or protocol.
+    error: str = ""
+    queues: list[Queue] = []
+
+
+class Remote(_Facts, kw_only=True):
+    key: str = ""
+    address: str
+    direct: bool = False
+    leg: str = ""  # As for the tracker, or key, or session.
+    error: str = ""
+    devices: list[str] | None = None
+
+
+class Rpc(Section, kw_only=True):
+    tracker: Tracker | None = None
+    remotes: list[Remote] = []
+
+
+class Asked(_Facts, kw_only=True):
+    timeout: float = 60.0
+    tracker: str | None = None
+    rpc: str | None = None
+    key: str | None = None
+
+
+class Snapshot(_Facts, kw_only=True):
+    tvmdoctor_snapshot: int
+    tool: str = ""
+    taken: str = ""
+    asked: Asked
+    host: Host
+    cpu: Cpu
+    install: Install
+    tvm: Tvm
+    toolchain: Toolchain
+    cuda: Cuda
+    nvrtc: Nvrtc
+    opencl: OpenCl
+    targets: dict[str, Trial] = {}
+    needs: dict[str, Feature] = {}
+    rpc: Rpc | None = None
+    own_library: Tvm | None = None  # The tvm probe again, held to the package's own library.
+    imports: dict[str, Section] = {}  # Modules imported in one process, in this order.

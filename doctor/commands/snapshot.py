@@ -1,0 +1,70 @@
+"""tvmdoctor snapshot"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT, ask
+from tvmdoctor.checks.process.interpreter import choose_interpreter
+from tvmdoctor.commands import options
+from tvmdoctor.commands.check import KeyOption, RpcOption, TimeoutOption, TrackerOption
+from tvmdoctor.gate.config import load_config
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.render.plain import printable
+from tvmdoctor.render.progress import show_progress
+from tvmdoctor.services.snapshot import as_text, probe_script, take_snapshot
+
+
+def command(
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="F", help="Default: standard output.")
+    ] = None,
+    python: options.PythonOption = None,
+    target: options.TargetOption = None,
+    need: options.NeedOption = None,
+    tracker: TrackerOption = None,
+    rpc: RpcOption = None,
+    key: KeyOption = None,
+    standalone: Annotated[
+        bool,
+        Option("--standalone", help="Write a script that takes the snapshot on bare Python 3.6."),
+    ] = False,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    kb: options.KbOption = None,
+    config: options.ConfigOption = None,
+    redact: options.RedactOption = False,
+) -> None:
+    """Save an environment's facts, for check --snapshot and check --baseline."""
+    settings = load_config(KnowledgeBase(kb or ()), config)
+    questions = ask(target or settings.targets, need or settings.needs, tracker, rpc, key)
+    if standalone:
+        if python or redact:
+            raise InputError("--standalone examines nothing here, so no --python or --redact")
+        _write(probe_script(questions, timeout), output)
+        return
+    interpreter = choose_interpreter(python)
+    with show_progress() as progress:
+        try:
+            snapshot = take_snapshot(interpreter, questions, timeout=timeout, on_step=progress.step)
+        except OSError as error:
+            raise InputError(f"the probes cannot start: {error}") from None
+    if redact:
+        from tvmdoctor.render.redaction import redact_data
+
+        snapshot = redact_data(snapshot)
+    else:
+        print(printable(interpreter.describe()), file=sys.stderr)
+    _write(as_text(snapshot), output)
+
+
+def _write(text: str, output: Path | None) -> None:
+    if output is None or str(output) == "-":
+        sys.stdout.write(text)
+        return
+    try:
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{output}: {error.strerror}") from None
