@@ -21,7 +21,7 @@ WORKLOAD_FILE, RECORD_FILE = "database_workload.json", "database_tuning_record.j
 
 # These tell the format even from the stump of a record. Each starts with a literal, for speed.
 _SIGNS = (
-    (AUTOTVM_LOG, re.compile(rb'"i(?:nput)?"\s*:\s*\[\s*"[a-z{][^"]*",\s*"')),
+    (AUTOTVM_LOG, re.compile(rb'"i(?:nput)?"\s*:\s*\[\s*"[a-z{][^"]*",\s*"[^"]*",\s*\[')),
     (AUTO_SCHEDULER_LOG, re.compile(rb'"i"\s*:\s*\[\s*\[\s*"')),
     (TUNING_RECORDS, re.compile(rb'\[\d+, ?\[\[\[(?:\["[A-Z]|\], ?\[)')),
     (WORKLOADS, WORKLOADS.start),

@@ -21,6 +21,11 @@ from tvmdoctor.kb.results import Evidence, Observation, Status, Step, Table
 
 # A finding shows this many lines itself.
 _FEW_FAULTS = 3
+_NO_WORKLOAD_NAMED = (
+    "No workload could be looked up in the records. Give the build's log as a file, with its lines "
+    "whole. AutoTVM names the workloads after logging.basicConfig() and "
+    'logging.getLogger("autotvm").setLevel(logging.DEBUG).'
+)
 
 
 @dataclass
@@ -86,6 +91,8 @@ def examine_records(
         observations, tables = look_up(misses, scans)
         result.observations += _without_recounting(observations, result.observations)
         result.tables += tables
+    elif scans and "no-tuning-record" in expected.logged:
+        result.notes.append(_NO_WORKLOAD_NAMED)
     result.notes += _unconfirmed(expected.logged, result.observations) if scans else []
     return result
 

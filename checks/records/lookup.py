@@ -2,10 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
-from tvmdoctor.checks.records.formats import METASCHEDULE, TUNER_NAMES, Task
+from tvmdoctor.checks.records.formats import AUTOTVM, METASCHEDULE, TUNER_NAMES, Task
 from tvmdoctor.checks.records.hardware import hardware_in
 from tvmdoctor.checks.records.misses import Miss
 from tvmdoctor.checks.records.problems import (
@@ -20,6 +21,8 @@ from tvmdoctor.kb.results import Confidence, Evidence, Observation, Table
 
 # More than these are the flattened shapes of an older auto-scheduler, in which no layer shows.
 _MOST_PLAIN_ARGUMENTS = 7
+# A reason comes before the build's own warning, which says only that there is no record.
+_ABOVE_THE_WARNING = 100_000
 _LAYOUT = re.compile(r"(?:[A-Z]|\d+[a-z]){3,8}")
 
 
@@ -45,7 +48,7 @@ def look_up(misses: Sequence[Miss], scans: Sequence[Scan]) -> tuple[list[Observa
     tuners = {scan.format.tuner for scan in scans}
     relevant = [miss for miss in misses if miss.tuner in tuners] or misses
     observations, rows = [], []
-    for miss in relevant:
+    for miss in _without_repacked(relevant):
         own = [scan for scan in scans if scan.format.tuner == miss.tuner]
         kin = by_operator[miss.tuner, _operator(miss.name)]
         verdict = _judge(miss, own, kin) if own else _other_tuner(miss, scans[0])
@@ -53,6 +56,24 @@ def look_up(misses: Sequence[Miss], scans: Sequence[Scan]) -> tuple[list[Observa
         observations += [verdict.observation] if verdict.observation else []
     title = "Workloads for which the build found no record"
     return _once_each(observations), list(tables(title, ["Workload", "Reason", "Detail"], rows))
+
+
+def _without_repacked(misses: Sequence[Miss]) -> Iterator[Miss]:
+    """Relay asks again after it has packed a layer's tensors. Nobody tunes that second form."""
+    ranks: dict[tuple[str, tuple[int, ...]], list[int]] = {}
+    for miss in misses:
+        shapes = _shapes(miss.arguments) if miss.tuner == AUTOTVM else []
+        # Winograd's transform changes the size of the weights too.
+        transformed = "weight_transform" in miss.name
+        layer = (_operator(miss.name), _sizes(shapes[: 1 if transformed else 2]))
+        rank = [len(shape) for shape in shapes[:2]]
+        if layer not in ranks or (ranks[layer] == rank and not transformed):
+            ranks[layer] = ranks[layer[0], layer[1][:1]] = rank
+            yield miss
+
+
+def _sizes(shapes: Sequence[list[Any]]) -> tuple[int, ...]:
+    return tuple(prod(extent for extent in shape if isinstance(extent, int)) for shape in shapes)
 
 
 def _once_each(observations: list[Observation]) -> list[Observation]:
@@ -67,6 +88,8 @@ def _once_each(observations: list[Observation]) -> list[Observation]:
 def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict:
     if miss.tuner == METASCHEDULE:
         return _Verdict("not known", "the database keeps no function names to look it up by")
+    if miss.by_graph_log:
+        return _Verdict("not in the graph log", "apply_graph_best consults no other records")
     wanted, workload = hardware_in(miss.target), miss.workload
     same = [tuned for tuned in kin if tuned.figures.task.workload == workload]
     visible = [tuned for tuned in same if wanted.finds(hardware_in(tuned.figures.task.target))]
@@ -98,7 +121,7 @@ def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict
 
 
 def _observed(
-    rule: str, miss: Miss, tuned: _Tuned, text: str, confidence: Confidence, **values: str
+    rule: str, miss: Miss, tuned: _Tuned, text: str, confidence: Confidence, /, **values: str
 ) -> Observation:
     return Observation(
         rule=rule,
@@ -106,13 +129,12 @@ def _observed(
         severity="warning",
         values=named(tuned.scan.path) | values | {"tuner": miss.tuner},
         evidence=[at_task(*tuned, text), miss.seen],
+        weight=_ABOVE_THE_WARNING,
     )
 
 
 def _not_applied(miss: Miss, tuned: _Tuned) -> _Verdict:
     place = f"{tuned.scan.path}:{tuned.figures.best_line or tuned.figures.first_line}"
-    if miss.by_graph_log:
-        return _Verdict("not in the graph log", f"apply_graph_best does not consult {place}")
     seen = _observed("record-file-not-applied", miss, tuned, "has a valid record", "likely")
     return _Verdict("not applied", f"a valid record is at {place}", seen)
 
@@ -176,11 +198,14 @@ def _near_difference(miss: Miss, task: Task) -> str | None:
     """How a record differs, if it seems to be for the same layer: that is, has its weights."""
     name, arguments = task.name, task.arguments
     wanted, tuned = _shapes(miss.arguments), _shapes(arguments)
+    if list(map(len, wanted)) != list(map(len, tuned)) and _sizes(wanted) == _sizes(tuned):
+        return f"tuned as {describe_workload(name, arguments)}"
     if name != miss.name:
         extents = [[sorted(map(str, shape)) for shape in shapes] for shapes in (wanted, tuned)]
         if wanted != tuned and extents[0] == extents[1]:
             return f"tuned as {describe_workload(name, arguments)}"
-        return None
+        if wanted == tuned or len(wanted) < 2:
+            return None
     pairs = [pair for pair in zip(arguments, miss.arguments, strict=False) if pair[0] != pair[1]]
     if not pairs or len(wanted) != len(tuned):
         return None

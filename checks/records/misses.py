@@ -54,19 +54,31 @@ def find_misses(logs: Iterable[Path]) -> list[Miss]:
 
 
 def _misses(log: Path) -> Iterator[Miss]:
-    # Imported here, since `records check` has no logs and must start quickly.
-    from tvmdoctor.checks.logs.search import find_lines
-
-    for seen in find_lines(log, "for target="):
-        if (found := _AUTOTVM.search(seen.text)) and (parts := _tuple(found[2])):
+    targets: dict[tuple[str | None, int], str] = {}  # By the place of the line that follows.
+    for seen in _find_lines(log, "target="):
+        if seen.text.startswith("target=") and seen.line and len(targets) < MOST_MISSES:
+            targets[seen.file, seen.line + 1] = seen.text.removeprefix("target=")
+        elif (found := _AUTOTVM.search(seen.text)) and (parts := _tuple(found[2])):
             yield Miss(AUTOTVM, found[1], str(parts[0]), parts[1:], seen)
         elif found := _AUTO_SCHEDULER.search(seen.text):
             parts = split_workload_key(found[2])
             yield Miss(AUTO_SCHEDULER, found[1], str(parts[0]), parts[1:], seen)
+    # Since 0.8, Relay gives the target and the workload a line each.
+    for seen in _find_lines(log, "key=('") if targets else ():
+        target = targets.get((seen.file, seen.line or 0))
+        if target and (parts := _tuple(seen.text.removeprefix("key="))):
+            yield Miss(AUTOTVM, target, str(parts[0]), parts[1:], seen)
     for literal in ("Cannot find workload: ", "is not found for primfunc: "):
-        for seen in find_lines(log, literal):
+        for seen in _find_lines(log, literal):
             if found := _METASCHEDULE.search(seen.text):
                 yield Miss(METASCHEDULE, "", found[1], [], seen)
+
+
+def _find_lines(log: Path, literal: str) -> Iterator[Evidence]:
+    # Imported here, since `records check` has no logs and must start quickly.
+    from tvmdoctor.checks.logs.search import find_lines
+
+    return find_lines(log, literal)
 
 
 def _tuple(text: str) -> list[Any]:

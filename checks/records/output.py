@@ -94,7 +94,7 @@ def writing(out: Path, inputs: Sequence[Path], force: bool) -> Iterator[Outputs]
 
 def ended(record: bytes) -> bytes:
     """A record with its newline, so that the next one to be appended is not glued to it."""
-    return record if record.endswith(b"\n") else record + b"\n"
+    return record if record.endswith(b"\n") else record.removesuffix(b"\r") + b"\n"
 
 
 def renumbered(record: bytes, old: int, new: int) -> bytes:

@@ -98,7 +98,7 @@ class Reader:
         if line.startswith(b"#") and tuner != METASCHEDULE and b"\0" not in line:
             return [(line, Kind.COMMENT if tuner != AUTOTVM or _is_utf8(line) else Kind.CORRUPT)]
         indented = tuner == AUTO_SCHEDULER and line.startswith(b" ")
-        if indented and not self._format.start.search(line):
+        if indented and not (self._format.start.search(line) or line.rstrip().endswith(b"}")):
             return [(line, Kind.COMMENT)]
         if not line.strip():
             return [(line, Kind.BLANK)]

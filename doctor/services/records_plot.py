@@ -61,8 +61,9 @@ def plot_records(
         busiest = sorted(tasks, key=lambda figures: -figures.trials)[:MOST_PANELS]
         shown = sorted(busiest, key=lambda figures: figures.first_line)
         # Names are the user's text: no formulas in them, and no complaints about their glyphs.
-        settings = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none"}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rc("text", parse_math=False, usetex=False)
+            matplotlib.rc("svg", fonttype="none")
             warnings.simplefilter("ignore")
             draw(shown, str(path)).savefig(file, format=image_format, dpi=110)
     notes = []

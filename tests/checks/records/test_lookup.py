@@ -81,3 +81,28 @@ def test_a_metaschedule_function_gets_no_made_up_reason(tmp_path):
     warning = "Warning: Tuning record is not found for primfunc: fused_matmul"
     reason, _, rules = look_up(tmp_path, FIXTURES / "database-0.27", warning)
     assert (reason, rules) == ("not known", set())
+
+
+def test_relays_warning_of_several_lines_is_read(tmp_path):
+    key = fallback(CONV).partition("workload=")[2].partition(". A fallback")[0]
+    warning = f"Cannot find tuning records for:\n    target=cuda -keys=cuda,gpu\n    key={key}"
+    assert look_up(tmp_path, FIXTURES / "kernel.log", warning)[0] == "another target"
+
+
+def test_a_kernel_log_is_not_blamed_for_what_the_graph_log_lacks(tmp_path):
+    warning = (
+        fallback(CONV)
+        .replace("Cannot find config", "Config")
+        .replace(". A fallback", " is missing in ApplyGraphBest context. A fallback")
+    )
+    reason, _, rules = look_up(tmp_path, FIXTURES / "kernel.log", warning)
+    assert reason == "not in the graph log"
+    assert "record-file-not-applied" not in rules
+
+
+def test_the_packed_form_of_a_missing_layer_is_not_a_second_miss(tmp_path):
+    plain = fallback(CONV, (DATA, "(4, 8, 12, 12)"))
+    packed = fallback(CONV, (DATA, "(4, 2, 12, 12, 4)"), (WEIGHT, "(4, 2, 3, 3, 4, 4)"))
+    reason, _, rules = look_up(tmp_path, FIXTURES / "kernel.log", f"{plain}\n{packed}")
+    assert reason == "another shape or layout"
+    assert "no-tuning-record" not in rules

@@ -154,14 +154,15 @@ print(json.dumps([choices("kernel.all"), choices("kernel.best")]))
 """
     from_all, from_best = ask_tvm("0.9", program, tmp_path)
     assert from_best == from_all
-    for name, key, count in (("kernel", "result", 6), ("ansor", "r", 2)):
+    for name, keys, count in (("kernel", ("config",), 6), ("ansor", ("i", "r"), 2)):
         ours, theirs = (
-            (tmp_path / f"{name}.{end}").read_text().splitlines() for end in ("best", "picked")
+            sorted(
+                str([json.loads(row)[key] for key in keys])
+                for row in (tmp_path / f"{name}.{end}").read_text().splitlines()
+            )
+            for end in ("best", "picked")
         )
-        assert len(ours) == count
-        assert sorted(json.loads(row)[key] for row in ours) == sorted(
-            json.loads(row)[key] for row in theirs
-        )
+        assert (ours, len(ours)) == (theirs, count)
 
 
 BUILD = """
