@@ -1,7 +1,9 @@
 """Rules' patterns. They run on RE2, so none can take more than linear time."""
 
 import functools
+import re
 import warnings
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import re2
@@ -23,13 +25,21 @@ def compiled(pattern: str | bytes) -> Any:
         raise ValueError(f"{pattern!r} is not an RE2 pattern: {reason}") from None
 
 
+def any_of(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
+    """Return a function from a line to the places of the patterns that it matches."""
+    together = re2.Set.SearchSet(_OPTIONS)
+    for pattern in patterns:
+        together.Add(pattern.encode())
+    together.Compile()
+    match: Callable[[bytes], list[int] | None] = together.Match
+    return match
+
+
 def required_literals(pattern: str) -> list[str]:
     """Return lower-case strings of which every match of `pattern` contains at least one."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Python's parser only reads the pattern's structure; it never runs it.
-        import re
-
         parser = getattr(re, "_parser", None) or __import__("sre_parse")
         try:
             literals = _best_literals(parser.parse(pattern))

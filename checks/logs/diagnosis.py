@@ -13,7 +13,7 @@ from tvmdoctor.checks.logs import sampling
 from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
-from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, OnProgress, Source
+from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress, Source
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
@@ -36,7 +36,7 @@ def diagnose_text(
     text: str, kb: KnowledgeBase, name: str = "output", from_tvm: bool = False
 ) -> LogDiagnosis:
     """With `from_tvm` the text is known to be TVM's, whether or not it shows that."""
-    scanner, notes = Scanner(kb), list[str]()
+    scanner, notes = Scanner(kb), Notes()
     with contextlib.suppress(NotALog):
         for source in Intake(name, notes).sources(io.BytesIO(text.encode(errors="replace"))):
             scanner.scan(source)
@@ -55,7 +55,7 @@ def diagnose_files(
 
     `names` gives a temporary file the name under which its lines are quoted.
     """
-    scanner, notes, files = Scanner(kb), list[str](), list[str]()
+    scanner, notes, files = Scanner(kb), Notes(), list[str]()
 
     def read(path: Path) -> None:
         for source in read_log(path, notes, on_progress, (names or {}).get(path)):
@@ -68,23 +68,28 @@ def diagnose_files(
         except EmptyLog as error:
             if len(named) + len(found) == 1:
                 raise
-            notes.append(f"{error}.")
+            notes.add(f"{error}.")
     for path in found:
         try:
             read(path)
         except NotALog:
             continue
         except InputError as error:
-            notes.append(f"Not read: {error}.")
+            notes.add_gap(f"Not read: {error}.")
     for path in _pointed_to(scanner.pointers, [*named, *found]):
         with contextlib.suppress(InputError):
             read(path)
-            notes.append(f"Also read {path}, which the log points to.")
-    return _resolve(scanner, notes, files, from_tvm=False)
+            notes.add(f"Also read {path}, which the log points to.")
+    diagnosis = _resolve(scanner, notes, files, from_tvm=False)
+    severities = {seen.severity or kb[seen.rule].severity for seen in diagnosis.observations}
+    if notes.gaps and not diagnosis.unexplained and "error" not in severities:
+        # The error may be in the part that was not read, so this must not pass for a clean log.
+        raise InputError(f"{notes.gaps[0]} No error was found in what could be read.")
+    return diagnosis
 
 
 def read_log(
-    path: Path, notes: list[str], on_progress: OnProgress | None = None, name: str | None = None
+    path: Path, notes: Notes, on_progress: OnProgress | None = None, name: str | None = None
 ) -> Iterator[Source]:
     if path == STANDARD_INPUT:
         if sys.stdin is None:
@@ -113,7 +118,7 @@ def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
             yield path
 
 
-def _resolve(scanner: Scanner, notes: list[str], files: list[str], from_tvm: bool) -> LogDiagnosis:
+def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -> LogDiagnosis:
     resolution = Resolution(scanner, from_tvm)
     unexplained = resolution.unexplained()
     if unexplained:
@@ -121,7 +126,7 @@ def _resolve(scanner: Scanner, notes: list[str], files: list[str], from_tvm: boo
 
         add_guesses(unexplained, scanner.index)
     if scanner.sampler.overflowed:
-        notes.append(
+        notes.add(
             f"The log has over {sampling.MOST_UNKNOWN_KINDS:,} kinds of error that no rule "
             "matches. Further kinds were not told apart."
         )
@@ -129,7 +134,7 @@ def _resolve(scanner: Scanner, notes: list[str], files: list[str], from_tvm: boo
         resolution.observations(),
         unexplained,
         resolution.releases(),
-        notes,
+        notes.all,
         files,
         resolution.reached,
         list(scanner.quotations.values()),

@@ -1,8 +1,11 @@
 """What a single line is: a traceback's header, a frame, an exception, another error, or prose."""
 
+import functools
 import re
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from tvmdoctor.kb.patterns import any_of
 
 _LOOKED_AT = 2000  # Characters of a line. Its kind shows at its start.
 
@@ -26,7 +29,7 @@ class Event(NamedTuple):
 
 
 _ERRORS = (
-    r"Check failed:|Assert fail:|Assertion .{0,300}failed|Segmentation fault|Segfault encountered",
+    r"Check failed:|Assert fail:|Assertion .*failed|Segmentation fault|Segfault encountered",
     r"Illegal instruction|Bus error|Floating point exception|LLVM ERROR|Fatal (?:Python )?error",
     r"terminate called |terminating (?:with|due to) uncaught|Fatal signal \d|FATAL EXCEPTION",
     r"CMake Error|undefined reference to|Undefined symbols for|symbol lookup error|panicked at",
@@ -41,10 +44,7 @@ _AFTERMATH = (
     r"Aborted(?: \(core dumped\)|  |$)|Abort trap|Process completed with exit code [1-9]",
     r"ERROR: Job failed|Configuring incomplete",
 )
-_ERROR = re.compile(
-    "|".join(_ERRORS) + r"|^(?:[Ee]rror(?:\[\w+\])?: (?! *[-+\d.e%]+$)|Killed$|ERROR )"
-)
-_AFTER = re.compile("|".join(_AFTERMATH))
+_BARE_ERROR = re.compile(r"[Ee]rror(?:\[\w+\])?: (?! *[-+\d.e%]+$)|Killed$|ERROR ")
 _LITERALS = (
     *("error", "exception", "failed", "fatal", "critical", "assert fail", "segmentation fault"),
     *("segfault", "illegal instruction", "terminat", "undefined ", "panicked at", "not found"),
@@ -92,6 +92,11 @@ _RECORD = re.compile(
 _OTHER = Event(Kind.OTHER)
 
 
+@functools.cache
+def _error_signs() -> Any:
+    return any_of(["|".join(_AFTERMATH), "|".join(_ERRORS)])
+
+
 def classify(text: str, after_frame: bool) -> Event:
     """`after_frame`: Python frames came before, so an exception of any name is due."""
     text = text[:_LOOKED_AT]
@@ -119,8 +124,9 @@ def classify(text: str, after_frame: bool) -> Event:
         if message and _METRIC.match(message) and not after_frame and "KeyError" not in text:
             return _OTHER
         return Event(Kind.EXCEPTION, is_open=text.endswith(":") or message == "")
-    if _AFTER.search(text):
+    signs = _error_signs()(text.encode(errors="replace")) or ()
+    if 0 in signs:
         return Event(Kind.AFTERMATH)
-    if _ERROR.search(text):
+    if signs or _BARE_ERROR.match(text):
         return Event(Kind.ERROR, is_open=text.endswith(":"))
     return Event(Kind.RECORD) if _RECORD.match(text) else _OTHER

@@ -1,6 +1,5 @@
 """Every pattern that is sought in a log, and a scanner for the literals that they need."""
 
-import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any, Literal
 
 import hyperscan
 import msgspec
-import re2
 
 from tvmdoctor.checks.logs.events import ERROR_SIGNS
 from tvmdoctor.kb.base import KnowledgeBase
@@ -56,15 +54,6 @@ class Index:
             self.database.scratch = hyperscan.Scratch(self.database)
         except hyperscan.HyperscanError:  # A home folder shared with another kind of CPU.
             self.database = literal_database(dict(enumerate(self.literals)))
-        self.matcher = functools.lru_cache(4096)(self._matcher)
-
-    def _matcher(self, ids: tuple[int, ...]) -> Any:
-        """A function from a raw line to the places in `ids` of the patterns that it matches."""
-        patterns = re2.Set.SearchSet()
-        for sought in ids:
-            patterns.Add(self.sought[sought].pattern.encode())
-        patterns.Compile()
-        return patterns.Match
 
 
 def scan(database: Any, data: bytes) -> list[Hit]:

@@ -6,52 +6,65 @@ patterns match them; a kind is read again whenever its surroundings look new.
 
 from collections import Counter
 
-ALWAYS_READ = 400  # The first matching lines of an input.
-FIRST_OF_KIND = 3
+ALWAYS_READ = 400  # The first matching lines, unless the input has proved large by then.
+LARGE_BYTES = 512 << 10
+FIRST_OF_KIND = 1
+FIRST_OF_MIXED_KIND = 10
 CONTEXTS_PER_KIND = 30
 MOST_CONTEXTS = 600
 MOST_UNKNOWN_KINDS = 1000
 
 _DIGITS = b"0123456789"
 
-Kind = tuple[tuple[int, ...], bytes]
+# (the patterns that match, the text if no rule's does, a hash of the context or 0)
+Kind = tuple[tuple[int, ...], bytes, int]
 
 
 class Sampler:
     def __init__(self) -> None:
         self.totals: Counter[Kind] = Counter()
         self.overflowed = False
-        self._contexts: dict[Kind, set[int]] = {}
-        self._full: set[Kind] = set()
-        self._read = self._context_count = self._unknown_kinds = 0
+        self._contexts: Counter[Kind] = Counter()  # How many contexts each kind has had.
+        self._allowance = ALWAYS_READ
+        self._size = self._context_count = 0
+        self._unknown_texts: set[bytes] = set()
 
-    def unknown_kind(self, ids: tuple[int, ...], line: bytes) -> Kind:
-        """The kind of an error line that no rule matches: its text without the numbers."""
-        kind = ids, line[-400:].translate(None, _DIGITS)
-        if kind not in self.totals:
-            if self._unknown_kinds >= MOST_UNKNOWN_KINDS:
+    def begin_chunk(self, size: int) -> None:
+        if self._size >= LARGE_BYTES:
+            self._allowance = 0
+        self._size += size
+
+    def unknown_text(self, line: bytes) -> bytes:
+        """Error lines that no rule matches are told apart by their text without the numbers."""
+        text = line[-400:].translate(None, _DIGITS)
+        if text not in self._unknown_texts:
+            if len(self._unknown_texts) >= MOST_UNKNOWN_KINDS:
                 self.overflowed = True
-                return ids, b""
-            self._unknown_kinds += 1
-        return kind
+                return b""
+            self._unknown_texts.add(text)
+        return text
 
-    def wants(self, kind: Kind, flat: bytes, start: int, end: int) -> bool:
-        seen = self.totals[kind] = self.totals[kind] + 1
-        if kind in self._full:
+    def count(self, kind: Kind, flat: bytes, start: int, end: int) -> tuple[Kind, bool]:
+        """Return the line's kind with its context filled in, and whether to read the line."""
+        totals = self.totals
+        if kind not in totals:
+            # Three lines up is the frame that raised, past its source and a row of carets.
+            above = flat[max(0, start - 600) : start].translate(None, _DIGITS).rsplit(b"\n", 4)
+            context = hash((flat[start:end][:400].translate(None, _DIGITS), *above[1:]))
+            placed = kind[0], kind[1], context
+            if placed in totals or self._admits_context(kind):
+                kind = placed
+        seen = totals[kind] = totals[kind] + 1
+        self._allowance -= 1
+        return kind, seen <= (
+            FIRST_OF_KIND if kind[2] else FIRST_OF_MIXED_KIND
+        ) or self._allowance >= 0
+
+    def _admits_context(self, kind: Kind) -> bool:
+        """Once this says no, the kind's further lines are counted together, which is cheaper."""
+        known = self._contexts[kind]
+        if known and (known >= CONTEXTS_PER_KIND or self._context_count >= MOST_CONTEXTS):
             return False
-        if self._read < ALWAYS_READ or seen <= FIRST_OF_KIND:
-            self._read += 1
-            return True
-        contexts = self._contexts.setdefault(kind, set())
-        if len(contexts) >= CONTEXTS_PER_KIND or self._context_count >= MOST_CONTEXTS:
-            self._full.add(kind)
-            return False
-        # Three lines up is the frame that raised, past its source and a row of carets.
-        above = flat[max(0, start - 600) : start].translate(None, _DIGITS)
-        shape = flat[start:end][:400].translate(None, _DIGITS)
-        context = hash((shape, *above.rsplit(b"\n", 4)[1:]))
-        if context in contexts:
-            return False
-        contexts.add(context)
-        self._context_count += 1
+        self._contexts[kind] += 1
+        self._context_count += bool(known)
         return True

@@ -53,6 +53,7 @@ class Scanner:
         kinds: dict[int, Kind] = {}
         picked: dict[int, int] = {}
         sampler, roles = self.sampler, self._roles
+        sampler.begin_chunk(len(chunk))
         for start, end, ids in self._sieve.candidates(flat):
             events, has_rule, signs = roles.get(ids) or self._split(ids)
             for sought in signs:
@@ -60,9 +61,9 @@ class Scanner:
                 for found in filter(None, map(pattern.search, clean(flat[start:end]))):
                     self._note_sign(name, sought, found)
             if events:
-                kind = (events, b"") if has_rule else sampler.unknown_kind(events, flat[start:end])
-                kinds[start] = kind
-                if sampler.wants(kind, flat, start, end):
+                text = b"" if has_rule else sampler.unknown_text(flat[start:end])
+                kinds[start], is_wanted = sampler.count((events, text, 0), flat, start, end)
+                if is_wanted:
                     picked[start] = end
         return kinds, picked
 

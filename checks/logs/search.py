@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, read_log
 from tvmdoctor.checks.logs.lines import clean
-from tvmdoctor.checks.logs.sources import NotALog, Source
+from tvmdoctor.checks.logs.sources import NotALog, Notes, Source
 from tvmdoctor.kb.results import Evidence
 
 
@@ -14,7 +14,7 @@ def find_lines(path: Path, literal: str) -> Iterator[Evidence]:
     if path == STANDARD_INPUT or not path.is_file():
         return
     try:
-        for source in read_log(path, []):
+        for source in read_log(path, Notes()):
             yield from _lines_with(source, literal)
     except NotALog:
         return

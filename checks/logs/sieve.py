@@ -1,5 +1,6 @@
 """Finds the few lines of a chunk that any pattern matches, at the speed of a literal search."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -9,11 +10,15 @@ from typing import Any
 import hyperscan
 
 from tvmdoctor.checks.logs.index import Index, literal_database, scan
+from tvmdoctor.kb.patterns import any_of
 
 # A literal that fires this often in vain, such as one in every progress line, is replaced by
 # the whole patterns that need it. Compiling those is slow, so it is done for these alone.
 _WASTED_HITS = 3000
+_MOST_PLANS = 2000
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
+
+_matcher = functools.lru_cache(256)(any_of)
 
 # (start, end, ids of the patterns that match the raw line)
 Candidate = tuple[int, int, tuple[int, ...]]
@@ -38,38 +43,37 @@ class Sieve:
     def candidates(self, flat: bytes) -> Iterator[Candidate]:
         """`flat` is a chunk with line feeds for its carriage returns."""
         self._replace_noisy_literals()
-        plans, wasted = self._plans, self._wasted
-        for start, end, triggers in self._lines(flat):
-            ids, match = plans.get(triggers) or self._plan(triggers)
-            found = match(flat[start:end]) if ids else None
-            if found:
-                yield start, end, tuple([ids[place] for place in sorted(found)])
-            else:
-                wasted[triggers] += 1
-
-    def _lines(self, flat: bytes) -> Iterator[tuple[int, int, tuple[int, ...]]]:
         hits = [hit for database in self._databases for hit in scan(database, flat)]
         hits.sort(key=itemgetter(1))
+        hits.append((-1, len(flat) + 1))
+        plans, wasted, find, rfind = self._plans, self._wasted, flat.find, flat.rfind
         start = end = -1
         triggers: tuple[int, ...] = ()
+        # One flat loop: in a log where every line matches, this is where the time goes.
         for trigger, offset in hits:
-            if offset > end:
-                if triggers:
-                    yield start, end, triggers
-                start = flat.rfind(b"\n", 0, offset - 1) + 1
-                end = flat.find(b"\n", offset - 1)
-                triggers = (trigger,)
-            elif trigger not in triggers:
-                triggers += (trigger,)
-        if triggers:
-            yield start, end, triggers
+            if offset <= end:
+                if trigger not in triggers:
+                    triggers += (trigger,)
+                continue
+            if triggers:
+                ids, match = plans.get(triggers) or self._plan(triggers)
+                found = match(flat[start:end]) if ids else None
+                if not found:
+                    wasted[triggers] += 1
+                elif len(found) == len(ids):
+                    yield start, end, ids
+                else:
+                    yield start, end, tuple(sorted(map(ids.__getitem__, found)))
+            start, end = rfind(b"\n", 0, offset - 1) + 1, find(b"\n", offset - 1)
+            triggers = (trigger,)
 
     def _plan(self, triggers: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
-        if len(self._plans) > 20_000:
+        if len(self._plans) > _MOST_PLANS:
             self._plans.clear()
         users = {sought for trigger in triggers for sought in self._users[trigger]}
         ids = tuple(sorted(users - self._settled))
-        self._plans[triggers] = ids, self._index.matcher(ids) if ids else None
+        patterns = tuple(self._index.sought[sought].pattern for sought in ids)
+        self._plans[triggers] = ids, _matcher(patterns) if ids else None
         return self._plans[triggers]
 
     def _replace_noisy_literals(self) -> None:

@@ -27,6 +27,22 @@ class EmptyLog(NotALog):
     pass
 
 
+class Notes:
+    """What the reader has to say about its input, each thing once."""
+
+    def __init__(self) -> None:
+        self.all: list[str] = []
+        self.gaps: list[str] = []  # Those that tell of input that was left unread.
+
+    def add(self, text: str) -> None:
+        if text not in self.all:
+            self.all.append(text)
+
+    def add_gap(self, text: str) -> None:
+        self.add(text)
+        self.gaps.append(text)
+
+
 class Source(NamedTuple):
     name: str
     chunks: Iterator[bytes]  # As `text_chunks` yields them.
@@ -60,7 +76,9 @@ class _Blocks(io.RawIOBase):
                 raise InputError(f"{self._name}: {error}") from None
             if isinstance(error, InputError | _TooLarge):
                 raise
-            self._intake.note(f"{self._name} is damaged ({error}); it was read up to that point.")
+            self._intake.notes.add_gap(
+                f"{self._name} is damaged ({error}); it was read up to that point."
+            )
             self._read, block = None, b""
         self._intake.count(len(block), self._expanded)
         return block
@@ -73,14 +91,10 @@ class _TooLarge(Exception):
 class Intake:
     """Reads one input. Past a limit it stops, and says so in `notes`."""
 
-    def __init__(self, name: str, notes: list[str], on_progress: OnProgress | None = None) -> None:
-        self._name, self._notes, self._on_progress = name, notes, on_progress
+    def __init__(self, name: str, notes: Notes, on_progress: OnProgress | None = None) -> None:
+        self._name, self.notes, self._on_progress = name, notes, on_progress
         self._size = self._stored = self._expanded = self._members = 0
         self._stopped = False
-
-    def note(self, text: str) -> None:
-        if text not in self._notes:
-            self._notes.append(text)
 
     def count(self, size: int, expanded: bool) -> None:
         self._expanded += size * expanded
@@ -104,7 +118,9 @@ class Intake:
         except _TooLarge as reason:
             self._stop(reason)
         if not found:
-            raise NotALog(f"{self._name}: the archive holds no text log. {' '.join(self._notes)}")
+            raise NotALog(
+                f"{self._name}: the archive holds no text log. {' '.join(self.notes.gaps)}"
+            )
 
     def _within_limits(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         try:
@@ -114,7 +130,7 @@ class Intake:
 
     def _stop(self, reason: Exception) -> None:
         self._stopped = True
-        self.note(f"{self._name} {reason}, which is the limit. The rest was not read.")
+        self.notes.add_gap(f"{self._name} {reason}, which is the limit. The rest was not read.")
 
     def _open(self, name: str, file: IO[bytes], depth: int) -> Iterator[Source]:
         blocks = _Blocks(name, file, self, expanded=depth > 0)
@@ -122,7 +138,9 @@ class Intake:
         compressor = _compressor(head)
         is_zip, is_tar = head.startswith(b"PK\x03\x04"), head[257:262] == b"ustar"
         if (compressor or is_zip or is_tar) and depth >= limits.ARCHIVE_DEPTH:
-            self.note(f"{name} is nested over {limits.ARCHIVE_DEPTH} archives deep; not read.")
+            self.notes.add_gap(
+                f"{name} is nested over {limits.ARCHIVE_DEPTH} archives deep; not read."
+            )
         elif compressor:
             yield from self._open(name, __import__(compressor).open(blocks), depth + 1)
         elif is_zip:
@@ -132,7 +150,7 @@ class Intake:
             yield from self._tar(name, blocks, depth)
         else:
             _require_text(name, head)
-            yield Source(name, text_chunks(name, head, iter(blocks.read, b""), self.note))
+            yield Source(name, text_chunks(name, head, iter(blocks.read, b""), self.notes.add))
 
     def _zip(self, name: str, file: IO[bytes], depth: int) -> Iterator[Source]:
         import zipfile
@@ -146,7 +164,7 @@ class Intake:
                 member = archive.open(entry)
             except (zipfile.BadZipFile, OSError, ValueError, RuntimeError, zlib.error) as error:
                 reason = "it is encrypted" if entry.flag_bits & 1 else error
-                self.note(f"{name}/{entry.filename} was not read: {reason}.")
+                self.notes.add_gap(f"{name}/{entry.filename} was not read: {reason}.")
                 continue
             yield from self._member(f"{name}/{entry.filename}", member, depth)
             self.count(entry.compress_size * (depth == 0), expanded=False)
@@ -160,7 +178,7 @@ class Intake:
                     if entry.isfile() and (member := archive.extractfile(entry)):
                         yield from self._member(f"{name}/{entry.name}", member, depth)
         except tarfile.TarError as error:
-            self.note(f"{name} is damaged ({error}); it was read up to that point.")
+            self.notes.add_gap(f"{name} is damaged ({error}); it was read up to that point.")
 
     def _member(self, name: str, file: IO[bytes], depth: int) -> Iterator[Source]:
         self._members += 1

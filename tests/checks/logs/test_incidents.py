@@ -1,0 +1,184 @@
+"""Which lines belong to which error, what stays unexplained, and how repeats are counted."""
+
+import itertools
+
+import pytest
+
+from tests.support.logs import DAMAGED_RECORDS, NOTHING_TO_EXPORT, UNKNOWN, explain_bytes, rules
+from tests.support.team_rules import rule_text, team_kb
+from tvmdoctor.checks.logs import chunks
+from tvmdoctor.checks.logs.diagnosis import diagnose_text
+from tvmdoctor.checks.logs.search import find_lines
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+
+PROGRESS = "[Task  1/25]  Current/Best:   91.20/  95.10 GFLOPS | Progress: (8/40) | 6.47 s\n"
+NO_SCHEDULE = "WARNING:root:Could not find any valid schedule for task Task(func_name=dense). "
+
+
+def test_an_unknown_error_is_shown_with_its_innermost_tvm_frame(kb, tmp_path):
+    report = explain_bytes(kb, tmp_path, UNKNOWN)
+    (error,) = report.unexplained
+    assert report.findings == []
+    assert (error.line, error.text) == (8, "ValueError: the flux capacitor is upside down")
+    assert error.frame.endswith('frobnicate.py", line 40, in frobnicate')
+
+
+@pytest.mark.parametrize(
+    "backtrace",
+    [
+        "  [bt] (1) /x/libtvm.so(tvm::Outer()+0x1) [0x1]\n  [bt] (0) /x/libtvm.so(tvm::Inner()+0x1) [0x1]",
+        "  [bt] (0) /x/libtvm.so(tvm::Inner()+0x1) [0x1]\n  [bt] (1) /x/libtvm.so(tvm::Outer()+0x1) [0x1]",
+        "  1: tvm::Outer()\n        at /x/a.cc:1\n  0: tvm::Inner()\n        at /x/a.cc:2",
+        '  File "<unknown>", line 0, in tvm::Outer()\n  File "/x/a.cc", line 2, in tvm::Inner()',
+    ],
+)
+def test_native_backtraces_of_every_era_belong_to_their_error(backtrace, kb):
+    text = f"tvm._ffi.base.TVMError: Traceback (most recent call last):\n{backtrace}\nTVMError: \n"
+    text += "-" * 63 + "\n  Check failed: (flux > 0) is false: upside down\nAborted (core dumped)\n"
+    (error,) = diagnose_text(text, kb).unexplained
+    assert error.text == "Check failed: (flux > 0) is false: upside down"
+    assert "Inner" in error.frame
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "widget.cc:10:5: error: the flux is upside down",
+        "[10:00:00] /x/src/flux.cc:12: Check failed: flux > 0",
+        "2025-03-01 10:00:00 ERROR the flux is upside down",
+        "CMake Error at flux.cmake:3 (message):",
+        "make: *** [all] Error 2",
+        "KeyError: 0",
+        "Traceback (most recent call last):",
+        '{"level": "error", "msg": "the flux is upside down"}',
+    ],
+)
+def test_an_error_is_never_passed_over(line, kb):
+    assert len(diagnose_text(line + "\n", kb).unexplained) == 1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "MeanSquaredError: 0.0012",
+        "max abs error: 1e-07",
+        "Error: 0.003",
+        "    except ValueError:",
+        "0 errors, 0 failed",
+        "[ 12%] Building CXX object CMakeFiles/x.dir/error.cc.o",
+        "x.py:3: UserWarning: ignoring ImportError: flux is optional",
+        "-- Performing Test HAVE_FLUX - Failed",
+    ],
+)
+def test_a_healthy_line_raises_no_alarm(line, kb):
+    diagnosis = diagnose_text(line + "\n", kb)
+    assert (diagnosis.observations, diagnosis.unexplained) == ([], [])
+
+
+def test_a_chain_is_one_error(kb, tmp_path):
+    chain = "\nDuring handling of the above exception, another exception occurred:\n\n"
+    report = explain_bytes(kb, tmp_path, DAMAGED_RECORDS + chain + UNKNOWN)
+    assert (rules(report), report.unexplained) == (["record-file-damaged"], [])
+
+
+def test_unrelated_errors_are_all_reported_and_their_order_does_not_matter(kb, tmp_path):
+    answers = set()
+    for logs in itertools.permutations([DAMAGED_RECORDS, NOTHING_TO_EXPORT, UNKNOWN]):
+        report = explain_bytes(kb, tmp_path, "".join(logs))
+        assert len(report.unexplained) == 1
+        answers.add(tuple(rules(report)))
+    (answer,) = answers
+    assert set(answer) == {"record-file-damaged", "nothing-to-export"}
+
+
+def test_a_symptom_folds_under_its_cause(kb, tmp_path):
+    (finding,) = explain_bytes(kb, tmp_path, f"{NO_SCHEDULE}\n{NOTHING_TO_EXPORT}").findings
+    assert finding.rule == "nothing-to-export"
+    assert [symptom.rule for symptom in finding.symptoms] == ["all-trials-fail"]
+
+
+def test_a_warning_beside_an_unknown_error_does_not_explain_it(kb, tmp_path):
+    warning = "Cannot find config for target=llvm, workload=('dense.x86', 1). A fallback configuration is used\n"
+    report = explain_bytes(kb, tmp_path, UNKNOWN + warning)
+    assert (rules(report), len(report.unexplained)) == (["no-tuning-record"], 1)
+
+
+def test_a_generic_error_is_only_possible_until_tvm_shows(kb, tmp_path):
+    line = "nvcc fatal   : Unsupported gpu architecture 'compute_20'\n"
+    assert explain_bytes(kb, tmp_path, line).findings[0].confidence == "possible"
+    assert explain_bytes(kb, tmp_path, "import tvm\n" + line).findings[0].confidence == "likely"
+
+
+def test_an_error_after_a_long_dump_belongs_to_the_exception_above(kb, tmp_path):
+    dump = "RuntimeError: \n" + "float x = 1;\n" * 900
+    report = explain_bytes(
+        kb, tmp_path, dump + "nvcc fatal   : Unsupported gpu architecture 'sm_20'\n"
+    )
+    assert (rules(report), report.unexplained) == (["cuda-arch-unsupported"], [])
+
+
+@pytest.mark.parametrize("lines_before", [0, 13_265, 13_275, 40_000])
+def test_the_error_is_found_anywhere_even_across_chunks(lines_before, kb, tmp_path):
+    assert 13_265 * len(PROGRESS) < chunks.CHUNK_BYTES < 13_275 * len(PROGRESS)
+    text = PROGRESS * lines_before + DAMAGED_RECORDS + PROGRESS * 30_000
+    report = explain_bytes(kb, tmp_path, text)
+    (finding,) = report.findings
+    assert (finding.evidence[0].line, finding.count) == (lines_before + 18, 1)
+    assert report.unexplained == []
+
+
+def test_ten_thousand_repeats_are_one_finding_and_hide_no_other_error(kb, tmp_path):
+    text = (DAMAGED_RECORDS + UNKNOWN) * 10_000 + NOTHING_TO_EXPORT
+    report = explain_bytes(kb, tmp_path, text)
+    counts = {finding.rule: finding.count for finding in report.findings}
+    assert counts == {"record-file-damaged": 10_000, "nothing-to-export": 1}
+    assert [error.count for error in report.unexplained] == [10_000]
+
+
+def test_a_common_line_is_read_again_in_a_new_context(tmp_path):
+    match = "text = 'capacitor is upside'\nwording = 'tvm'\nframe = ':flip'"
+    kb = team_kb(tmp_path, flux_flipped=rule_text(match))
+    flipped = UNKNOWN.replace("in __call__", "in flip")
+    assert rules(explain_bytes(kb, tmp_path, UNKNOWN * 3000)) == []
+    (finding,) = explain_bytes(kb, tmp_path, UNKNOWN * 3000 + flipped).findings
+    assert (finding.rule, finding.count) == ("flux-flipped", 1)
+
+
+def test_a_rule_still_matches_after_its_literal_proved_noisy(kb, tmp_path):
+    zero = "[Task  2/25]  Current/Best:    0.00/   0.00 GFLOPS | Progress: (400/400) | 9.00 s\n"
+    report = explain_bytes(kb, tmp_path, PROGRESS * 60_000 + zero)
+    assert rules(report) == ["all-trials-fail"]
+    assert report.findings[0].evidence[0].line == 60_001
+
+
+def test_a_pointer_to_the_tuners_error_file_is_followed(kb, tmp_path):
+    log = (
+        NO_SCHEDULE
+        + "A file containing the errors has been written to /gone/tvm_tuning_errors_a1.log.\n"
+    )
+    assert rules(explain_bytes(kb, tmp_path, log)) == ["all-trials-fail"]
+    (tmp_path / "tvm_tuning_errors_a1.log").write_text(NOTHING_TO_EXPORT)
+    (finding,) = explain_bytes(kb, tmp_path, log).findings
+    assert finding.evidence[0].file == str(tmp_path / "tvm_tuning_errors_a1.log")
+
+
+def test_the_release_is_inferred_and_conflicting_signs_prove_nothing(kb):
+    old = diagnose_text(DAMAGED_RECORDS, kb).releases
+    assert old.overlaps(Releases.of_version("0.9")) and not old.overlaps(
+        Releases.of_version("0.27")
+    )
+    new = '  File "/x/site-packages/tvm/s_tir/meta_schedule/tune.py", line 1, in tune\n'
+    assert diagnose_text(DAMAGED_RECORDS + new, kb).releases == ANY_RELEASE
+
+
+def test_an_unknown_error_gets_the_nearest_rule_as_a_guess(kb):
+    (error,) = diagnose_text(
+        "FluxError: refusing cowardly: an archive, empty, to create\n", kb
+    ).unexplained
+    assert error.guesses[0] == "nothing-to-export"
+
+
+def test_find_lines_gives_every_line_with_its_number(tmp_path):
+    (tmp_path / "a.log").write_text((PROGRESS * 9000 + "tuner-1  | needle here\n") * 3)
+    found = [(line.line, line.text) for line in find_lines(tmp_path / "a.log", "needle")]
+    assert found == [(number, "needle here") for number in (9001, 18002, 27003)]
