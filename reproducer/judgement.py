@@ -1,6 +1,10 @@
 """From the outcomes of an experiment to observations. No failure goes unreported."""
 
+import os
 import re
+import tempfile
+from collections.abc import Callable
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,8 +17,27 @@ from tvmdoctor.reproducer.launcher import Outcome
 
 _STACK_DUMP = re.compile(r"^Timeout \(\d+:\d\d:\d\d[.\d]*\)!$", re.MULTILINE)
 _TVM_FRAME = re.compile(r'File "[^"]*[/\\](tvm[/\\][^"]*)", line (\d+) in (\w+)')
-# The limits of the tuners' default builders and runners, in seconds.
+# What a stage was doing, and a fault of the install that breaks it.
+_BROKEN_BY = (
+    ("reading the target|building the kernel|rebuilding", "runtime-only-library"),
+    ("building the kernel|rebuilding", "built-without-llvm"),
+    (r"linking kernel\.so$|linking and loading", "compiler-missing"),
+    (r"kernel\.tar$", "tar-unusable"),
+    (r"kernel\.(so|tar)", "temp-dir-unusable"),
+    ("^crashed .*(MetaSchedule|rebuilding)", "tvm-ffi-mismatch"),
+)
+# The limits of the tuners' default builders, in seconds.
 _BUILD_LIMITS = {"AutoTVM": 10, "MetaSchedule": 30}
+
+
+class Environment(Protocol):
+    """What `check` finds. It is asked only after a failure."""
+
+    observations: list[Observation]
+    facts: dict[str, str]
+
+
+Examine = Callable[[], Environment]
 
 
 class Judgement(Struct):
@@ -23,7 +46,7 @@ class Judgement(Struct):
     facts: dict[str, str] = {}
 
 
-def judge(experiment: Experiment, kb: KnowledgeBase) -> Judgement:
+def judge(experiment: Experiment, kb: KnowledgeBase, examine: Examine) -> Judgement:
     judgement = Judgement(facts={"python": experiment.settings.python})
     if experiment.status("import") == "passed":
         judgement.facts["tvm_version"] = experiment.outcomes["import"].last("version")
@@ -36,8 +59,11 @@ def judge(experiment: Experiment, kb: KnowledgeBase) -> Judgement:
         elif outcome.stage == "control":
             judgement.observations.append(_control_failure(experiment, outcome))
         else:
-            _judge_failure(experiment, outcome, kb, judgement)
-    judgement.observations += _trial_that_passes(experiment)
+            found = _judge_failure(experiment, outcome, kb, examine)
+            judgement.observations += found.observations
+            judgement.unexplained += found.unexplained
+            judgement.facts |= found.facts
+    judgement.observations += _trial_that_passes(experiment) + _ignored_temp_folder()
     return judgement
 
 
@@ -47,8 +73,11 @@ def _observe(rule: str, outcome: Outcome, text: str, values: dict[str, str]) -> 
 
 
 def _at_most_warning(seen: Observation, kb: KnowledgeBase) -> Observation:
-    severity: Severity = seen.severity or kb[seen.rule].severity
-    return replace(seen, severity="warning") if severity == "error" else seen
+    return replace(seen, severity="warning") if _severity(seen, kb) == "error" else seen
+
+
+def _severity(seen: Observation, kb: KnowledgeBase) -> Severity:
+    return seen.severity or kb[seen.rule].severity
 
 
 def _diagnose(outcome: Outcome, text: str, kb: KnowledgeBase) -> Judgement:
@@ -69,33 +98,51 @@ def _remarks(outcome: Outcome, kb: KnowledgeBase) -> list[Observation]:
     errors = [trial["error"] for trial in outcome.all("trial")]
     text = "\n".join([outcome.output, *errors]).strip()
     found = _diagnose(outcome, text, kb).observations if text else []
-    problems = [seen for seen in found if (seen.severity or kb[seen.rule].severity) != "info"]
+    problems = [seen for seen in found if _severity(seen, kb) != "info"]
     return [_at_most_warning(seen, kb) for seen in problems]
 
 
 def _judge_failure(
-    experiment: Experiment, outcome: Outcome, kb: KnowledgeBase, judgement: Judgement
-) -> None:
+    experiment: Experiment, outcome: Outcome, kb: KnowledgeBase, examine: Examine
+) -> Judgement:
     if outcome.status == "timed-out":
-        judgement.observations.append(_hang(outcome))
-        return
-    found = _diagnose(outcome, outcome.output, kb)
-    explained = any(
-        (seen.severity or kb[seen.rule].severity) == "error" for seen in found.observations
-    )
-    fault = outcome.last("fault")
-    if fault and not (explained and fault["rule"] == "all-trials-fail"):
+        return Judgement([_hang(outcome)])
+    found, fault = _diagnose(outcome, outcome.output, kb), outcome.last("fault")
+    if fault and fault["rule"] != "all-trials-fail":
         values = fault["values"] | {"control": experiment.status("control") or ""}
-        seen = _observe(fault["rule"], outcome, outcome.detail, values)
-        found.observations.append(replace(seen, severity="error"))
-    elif not explained:
-        text = f"{outcome.stage}: {outcome.detail}"
-        frame = next((error.frame for error in found.unexplained), None)
-        guesses = next((error.guesses for error in found.unexplained), [])
-        error = Unexplained(file=None, line=None, text=text, frame=frame, guesses=guesses)
-        found.unexplained = [error]
-    judgement.observations += found.observations
-    judgement.unexplained += found.unexplained
+        found.observations.append(_observe(fault["rule"], outcome, outcome.detail, values))
+        return found
+    if outcome.stage != "rpc" or not experiment.settings.remote:
+        environment = examine()
+        found.facts = environment.facts
+        found.observations += _faults_of_the_install(outcome, environment)
+    for seen in found.observations:
+        if seen.rule == "illegal-instruction":
+            seen.values = _cpu(experiment) | seen.values
+    if not any(_severity(seen, kb) == "error" for seen in found.observations):
+        reasons = [trial["reason"] for trial in outcome.all("trial") if fault]
+        nearest = next(iter(found.unexplained), Unexplained(file=None, line=None, text=""))
+        text = f"{outcome.stage}: {next(iter(reasons), outcome.detail)}"
+        found.unexplained = [replace(nearest, text=text)]
+        if fault:
+            found.observations.append(_observe(fault["rule"], outcome, outcome.detail, {}))
+    elif any(seen.confidence == "confirmed" for seen in found.observations):
+        found.unexplained = []
+    return found
+
+
+def _faults_of_the_install(outcome: Outcome, environment: Environment) -> list[Observation]:
+    """Those that break the very thing that the stage was doing. It may have others."""
+    doing = f"{outcome.status} {outcome.last('doing')}"
+    rules = {rule for pattern, rule in _BROKEN_BY if re.search(pattern, doing)}
+    adopted = []
+    for seen in environment.observations:
+        if seen.rule in rules:
+            seen = replace(seen, severity="error") if seen.rule == "tar-unusable" else seen
+        if seen.rule in rules or outcome.stage == "import":
+            evidence = Evidence(None, None, f"{outcome.stage}: {outcome.detail}")
+            adopted.append(replace(seen, evidence=[evidence, *seen.evidence]))
+    return [seen for seen in adopted if seen.severity in (None, "error")]
 
 
 def _hang(outcome: Outcome) -> Observation:
@@ -127,6 +174,18 @@ def _control_failure(experiment: Experiment, outcome: Outcome) -> Observation:
 def _cpu(experiment: Experiment) -> dict[str, str]:
     cpu = experiment.machine()["cpu"]
     return {"mcpu": cpu} if cpu else {}
+
+
+def _ignored_temp_folder() -> list[Observation]:
+    """Python passes over a TMPDIR that it cannot write to, so no stage shows it."""
+    wanted, used = os.environ.get("TMPDIR"), tempfile.gettempdir()
+    if not wanted or os.path.abspath(wanted) == used:
+        return []
+    text = f"TMPDIR is {wanted}, which cannot be written, so Python uses {used}."
+    values, evidence = {"fault": "not the one chosen"}, [Evidence(None, None, text)]
+    return [
+        Observation(rule="temp-dir-unusable", severity="warning", values=values, evidence=evidence)
+    ]
 
 
 def _trial_that_passes(experiment: Experiment) -> list[Observation]:

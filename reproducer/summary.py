@@ -1,5 +1,6 @@
 """Running an experiment for each target, and the report on them all."""
 
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.results import SEVERITIES, Evidence, Finding, Observation, Report, Step, Table
 from tvmdoctor.reproducer.experiment import Experiment, Settings
-from tvmdoctor.reproducer.judgement import judge
+from tvmdoctor.reproducer.judgement import Examine, judge
 from tvmdoctor.reproducer.launcher import open_launcher
 from tvmdoctor.reproducer.standalone import save_script
 
@@ -19,6 +20,7 @@ def run_experiments(
     targets: Sequence[Target],
     settings: Settings,
     kb: KnowledgeBase,
+    examine: Examine,
     save: Path | None = None,
     on_step: Callable[[str], None] | None = None,
 ) -> Report:
@@ -28,10 +30,12 @@ def run_experiments(
             for experiment in experiments:
                 experiment.run()
     except OSError as error:
+        if error.errno != errno.ENOSPC and "temporary directory" not in str(error):
+            raise
         return _without_scratch_space(error, settings, kb)
     report, findings = Report(), dict[tuple[str, str], Finding]()
     for experiment in experiments:
-        judgement = judge(experiment, kb)
+        judgement = judge(experiment, kb, examine)
         # Apart for each target: one target's fault is never the symptom of another's.
         for finding in conclude(judgement.observations, kb, judgement.facts):
             findings.setdefault((finding.rule, finding.title), finding)

@@ -1,5 +1,6 @@
 """Experiments on the user's TVM: the stages, a recorded trial, or a rule's proof."""
 
+import functools
 import math
 import os
 import re
@@ -12,6 +13,7 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Report
 from tvmdoctor.reproducer.experiment import Address, Settings
+from tvmdoctor.reproducer.judgement import Environment
 from tvmdoctor.reproducer.recorded_trial import read_trial
 from tvmdoctor.reproducer.stages import select_stages
 from tvmdoctor.reproducer.summary import run_experiments
@@ -65,7 +67,15 @@ def reproduce(
         raise InputError(f"{trial.file}:{trial.line}: the record names no target; give --target")
     texts = dict.fromkeys(targets or [trial.target if trial else "llvm"])
     parsed = [parse_target(text) for text in texts]
-    report = run_experiments(parsed, settings, kb, None if save is None else Path(save), on_step)
+
+    @functools.cache
+    def examine() -> Environment:
+        from tvmdoctor.services import check
+
+        return check.examine(kb, python=settings.python, timeout=settings.timeout, on_step=on_step)
+
+    folder = None if save is None else Path(save)
+    report = run_experiments(parsed, settings, kb, examine, folder, on_step)
     report.notes.insert(0, interpreter.describe() + ".")
     return report
 

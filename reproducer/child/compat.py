@@ -1,6 +1,5 @@
 """What TVM has renamed between releases, found by looking and not by version."""
 
-import importlib
 import importlib.util
 from typing import Any
 

@@ -40,7 +40,7 @@ def is_foreign(triple: str) -> bool:
         return False
     # A 32-bit Python on a 64-bit kernel reports the kernel's machine.
     native = binary_architecture(sys.executable) or architecture(platform.machine())
-    system = re.search(r"android|linux|darwin|macos|ios|windows|none", triple)
+    system = re.search(r"android|linux(?!-android)|darwin|macos|ios|windows|none(?!-linux)", triple)
     own = {"darwin": "darwin macos", "win32": "windows"}.get(sys.platform, sys.platform)
     other_system = system is not None and system.group() not in own.split()
     return architecture(triple) != native or other_system
