@@ -107,8 +107,8 @@ def _excess(case: Case, target: Target, device: Device) -> list[Observation]:
         instead.append(f"{name}={device.arch}")
     if not lines:
         return []
-    values = {"device": "GPU", "target": target.text, "instead": ", ".join(instead)}
-    return [seen("target-exceeds-device", *lines, severity=None, **values)]
+    kind, better = f"{case.device(target)} device", ", ".join(instead)
+    return [seen("target-exceeds-device", *lines, device=kind, target=target.text, instead=better)]
 
 
 def _runs_on(case: Case, arch: str, device: str) -> bool:

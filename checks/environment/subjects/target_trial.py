@@ -12,7 +12,7 @@ from tvmdoctor.kb.results import Status
 
 ORDER = 70
 _UNKNOWN_CPU = re.compile(r".*(?:is not a recognized processor|-mcpu=\S+ is not valid in).*")
-_UNKNOWN_FEATURE = re.compile(r".*is not a recognized feature for this target.*")
+_UNKNOWN_FEATURE = re.compile(r"'(\S+)' is not a recognized feature for this target")
 # Faults of the environment that would make any kernel fail.
 _KNOWN = (
     "tvm-ffi-mismatch",
@@ -71,8 +71,9 @@ def _kernel(case: Case, target: Target, trial: Trial) -> Results:
         yield seen("mcpu-unknown", unknown[0], severity="error", llvm=llvm, **values)
         yield step("kernel", "failed", f"LLVM does not know the CPU {name}", target.text)
         return
-    if features := dict.fromkeys(_UNKNOWN_FEATURE.findall(trial.output)):
-        yield seen("target-feature-ignored", *features)
+    for feature in dict.fromkeys(_UNKNOWN_FEATURE.findall(trial.output)):
+        if feature[1:] in trial.features:
+            yield seen("mattr-unknown", f"LLVM ignores {feature}.", feature=feature)
     failed = next((name for name in ("build", "link", "run") if trial.failed(name)), None)
     if failed:
         yield step("kernel", trial.steps[failed].status, f"failed to {failed}", target.text)
@@ -93,8 +94,8 @@ def _cross(case: Case, target: Target, trial: Trial) -> Results:
     if trial.passed("link"):
         detail += f"; links with cc={trial.linker}"
     elif system_of(trial.triple) == "linux":
-        prefix = "arm-linux-gnueabihf" if arch_of(trial.triple) == "arm" else ""
-        prefix = prefix or f"{arch_of(trial.triple)}-linux-gnu"
+        arch = trial.triple.split("-")[0].replace("arm64", "aarch64")
+        prefix = "arm-linux-gnueabihf" if arch_of(arch) == "arm" else f"{arch}-linux-gnu"
         remote = case.questions.remote
         yield seen(
             "cross-compiler-not-installed",

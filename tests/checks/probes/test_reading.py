@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tvmdoctor.checks.probes.reading import read_snapshot
+from tvmdoctor.kb.errors import InputError
+
+ORIGINAL = Path(__file__).parents[1] / "environment/snapshots/recorded-linux-0.27.json"
+TEXT = ORIGINAL.read_text()
+PASTED = {
+    "bom": ("\ufeff" + TEXT).encode(),
+    "powershell": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "curly quotes": TEXT.replace(' "', " “").replace('"', "”").encode(),
+    "no-break spaces": TEXT.replace(' "', '\u00a0"').encode(),
+    "markdown": f'My target is {{"kind": "llvm"}}.\n```json\n{TEXT}```\nThanks {{"a"'.encode(),
+    "quoted mail": "".join(f"> {line}\n" for line in TEXT.splitlines()).encode(),
+    "ci log": "".join(f"2026-01-02T03:04:05.678Z {line}\n" for line in TEXT.splitlines()).encode(),
+    "sorted keys": json.dumps(json.loads(TEXT), sort_keys=True).encode(),
+    "newer facts": json.dumps(json.loads(TEXT) | {"tpu": {"devices": 1}}).encode(),
+}
+
+
+@pytest.mark.parametrize("way", PASTED)
+def test_a_pasted_snapshot_reads_the_same(tmp_path, way):
+    (tmp_path / "pasted").write_bytes(PASTED[way])
+    assert read_snapshot(tmp_path / "pasted") == read_snapshot(ORIGINAL)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "empty"),
+        ("\0\1\2", "not a snapshot"),
+        ('{"schema": 1, "findings": []}', "not a snapshot"),
+        (TEXT[:3000], "cut short"),
+        (TEXT.replace('"tvmdoctor_snapshot": 1', '"tvmdoctor_snapshot": 2'), "upgrade"),
+        (TEXT.replace('"cores": 2', '"cores": "two"'), "host.cores"),
+        ('{"tvmdoctor_snapshot": 1}', "not a valid snapshot"),
+        ('{"tvmdoctor_snapshot":' + "[" * 100_000, "damaged"),
+    ],
+    ids=lambda value: repr(value[-16:]),
+)
+def test_anything_else_is_refused_with_its_reason(tmp_path, text, reason):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(InputError, match=reason):
+        read_snapshot(tmp_path / "file")
