@@ -1,7 +1,7 @@
 """The compiler that links TVM's libraries."""
 
 from tvmdoctor.checks.environment.case import Case, Results, failure, first_line, seen, step
-from tvmdoctor.kb.results import Observation
+from tvmdoctor.kb.results import Observation, Severity
 
 ORDER = 50
 
@@ -26,7 +26,7 @@ def check(case: Case) -> Results:
         known = ["compiler-missing", "tvm-library-overridden"]
         temp = case.snapshot.host.temp
         known += ["temp-dir-unusable"] if temp and (temp.error or not temp.executable) else []
-        severity = "error" if case.compiles else "info"
+        severity: Severity = "error" if case.compiles else "info"
         yield failure(case, tvm, "export", "export_library", tuple(known), severity)
 
 

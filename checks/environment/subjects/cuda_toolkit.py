@@ -10,7 +10,7 @@ from tvmdoctor.checks.environment.case import (
     step,
 )
 from tvmdoctor.checks.targets import Target
-from tvmdoctor.kb.results import Observation
+from tvmdoctor.kb.results import Observation, Severity
 
 ORDER = 67
 # The architectures of toolkits that cannot list their own: major version, first, last.
@@ -40,15 +40,15 @@ def _absence(case: Case) -> Observation:
     tools, nvrtc = case.snapshot.toolchain, case.snapshot.nvrtc
     if case.uses_nvrtc:
         if nvrtc.failed("NVRTC"):
-            line = f"NVRTC does not load: {last_line(nvrtc.transcript('NVRTC'))}"
-            return seen("shared-library-missing", line, library="libnvrtc", user="cuda-bindings")
+            lines = "NVRTC does not load.", last_line(nvrtc.transcript("NVRTC"))
+            return seen("shared-library-missing", *lines, library="libnvrtc", user="cuda-bindings")
         return seen("nvrtc-bindings-missing", "cuda-bindings is not installed.")
     if tools.nvcc:
         return seen("nvcc-not-found", f"nvcc does not run: {first_line(tools.nvcc.error)}")
     beside = f"There is one at {tools.nvcc_off_path}." if tools.nvcc_off_path else ""
     # Older TVM is linked with NVRTC, and turns to nvcc only for tuning.
     optional = case.is_release("<0.8") and not case.uses("compiler")
-    severity = "warning" if optional else None
+    severity: Severity = "warning" if optional else "error"
     return seen("nvcc-not-found", "nvcc is not on PATH.", beside, severity=severity)
 
 

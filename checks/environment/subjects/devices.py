@@ -22,15 +22,15 @@ def check(case: Case) -> Results:
     yield Table(title="Devices", columns=["type", "the system has", "TVM has"], rows=rows)
 
     tools, nvrtc = snapshot.toolchain, snapshot.nvrtc
-    facts = [
-        ["library", tvm.library],
-        ["cross compilers", ", ".join(tools.cross)],
-        ["nvcc", tools.nvcc and tools.nvcc.version],
-        ["NVRTC", nvrtc.version],
-        *map(list, sorted(snapshot.install.packages.items())),
-        *map(list, snapshot.host.variables.items()),
-    ]
-    rows = [[str(name), str(value)] for name, value in facts if value]
+    facts = {
+        "library": tvm.library,
+        "cross compilers": ", ".join(tools.cross),
+        "nvcc": tools.nvcc.version if tools.nvcc else None,
+        "NVRTC": nvrtc.version,
+        **dict(sorted(snapshot.install.packages.items())),
+        **snapshot.host.variables,
+    }
+    rows = [[name, value] for name, value in facts.items() if value]
     yield Table(title="Also found", columns=["name", "value"], rows=rows, verbose=True)
 
 

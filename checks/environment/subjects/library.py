@@ -1,6 +1,7 @@
 """Which library TVM loads, and whether it can."""
 
 from tvmdoctor.checks.environment.case import Case, Failure, Results, basename, seen, step
+from tvmdoctor.kb.results import Severity
 
 ORDER = 22
 
@@ -14,7 +15,7 @@ def check(case: Case) -> Results:
         return
     name = basename(tvm.library)
     if tvm.runtime_only:
-        severity = None if case.compiles else "info"
+        severity: Severity = "error" if case.compiles else "info"
         yield seen("runtime-only-library", f"TVM loaded only {tvm.library}.", severity=severity)
         name += ", without the compiler"
     if compiler_error and case.compiles:

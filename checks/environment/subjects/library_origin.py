@@ -2,6 +2,7 @@
 
 from tvmdoctor.checks.environment.case import Case, Results, parent, seen
 from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Severity
 
 ORDER = 18
 
@@ -25,7 +26,10 @@ def check(case: Case) -> Results:
         Releases.of_version(tvm.library_version) != Releases.of_version(tvm.version)
     ):
         line = f"The package is {tvm.version}, and {tvm.library} is {tvm.library_version}."
-        yield seen("python-library-mismatch", line, library=tvm.library or "", part="version")
+        # Forks number the two halves carelessly, so this is an error only if something fails.
+        severity: Severity = "error" if any(map(tvm.failed, tvm.steps)) else "warning"
+        path = tvm.library or ""
+        yield seen("python-library-mismatch", line, severity=severity, library=path, part="version")
     elif loaded and own and loaded.via != "TVM_LIBRARY_PATH":
         yield seen(
             "tvm-library-overridden",

@@ -2,6 +2,7 @@
 
 from tvmdoctor.checks.environment.case import Case, Results, first_line, seen, step
 from tvmdoctor.checks.probes.child.machines import system_of
+from tvmdoctor.kb.results import Severity
 
 ORDER = 54
 
@@ -22,6 +23,7 @@ def check(case: Case) -> Results:
     elif ndk.works:
         yield step("ndk", "passed", f"{ndk.program} links for {', '.join(ndk.archs)}")
     else:
-        line, severity = first_line(ndk.output), None if asked else "info"
+        line = first_line(ndk.output)
+        severity: Severity = "error" if asked else "info"
         yield seen("ndk-compiler-not-set", line, severity=severity, compiler=ndk.program)
         yield step("ndk", "failed" if asked else "skipped", line)

@@ -31,7 +31,8 @@ def check(case: Case) -> Results:
 def _examine(
     case: Case, name: str, need: dict[str, Any], feature: Feature
 ) -> tuple[list[Observation | Failure], str]:
-    variant = next((v for v in need.get("variants", ()) if v["module"] == feature.module), {})
+    variants: dict[str | None, Any] = {each["module"]: each for each in need.get("variants", ())}
+    variant = variants.get(feature.module, {})
     # Worker processes came with 0.8.
     packages = [
         package

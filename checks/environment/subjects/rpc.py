@@ -13,7 +13,7 @@ from tvmdoctor.checks.environment.case import (
 from tvmdoctor.checks.environment.hardware import GPU_KINDS
 from tvmdoctor.checks.probes.snapshot import Remote, Rpc, Tracker
 from tvmdoctor.kb.errors import did_you_mean
-from tvmdoctor.kb.results import Observation, Table
+from tvmdoctor.kb.results import Observation, Severity, Table
 from tvmdoctor.kb.table_files import read_table
 
 ORDER = 62
@@ -68,7 +68,7 @@ def _tracker(case: Case, tracker: Tracker) -> Results:
     for queue in wanted:
         if not queue.free:
             line = f"{plural(queue.servers, 'server')}, none free; {queue.pending} waiting."
-            severity = "warning" if key else "info"
+            severity: Severity = "warning" if key else "info"
             yield seen("rpc-servers-busy", line, severity=severity, subject=f"Key {queue.key}")
     rows = [
         [queue.key, *map(str, (queue.free, max(0, queue.servers - queue.free), queue.pending))]

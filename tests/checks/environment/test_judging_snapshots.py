@@ -154,7 +154,7 @@ def test_an_ffi_outside_the_table_that_behaves_is_not_blamed(kb):
 
 def test_a_library_of_another_version(kb):
     report = check(kb, snapshot=altered(RADEON, {"tvm/library_version": "0.15.dev0"}))
-    assert_first(report, "python-library-mismatch", "0.15.dev0")
+    assert_first(report, "python-library-mismatch", "0.15.dev0", severity="warning")
 
 
 def test_two_distributions_in_one_folder(kb):
