@@ -30,7 +30,8 @@ def tuning_and_build(dice: random.Random) -> str:
         f"[{n(100):3}%] Building CXX object CMakeFiles/tvm_objs.dir/src/relay/{name}.cc.o\n",
         f"\r[Task {n(1, 25):2}/25]  Current/Best: {speed:>7}/ 912.40 GFLOPS | "
         f"Progress: ({n(1000)}/1000) | {n(4000)}.{n(10, 99)} s\n",
-        f"DEBUG:autotvm:No: {n(1000)}\tGFLOPS: {speed}/912.40\tresult: MeasureResult(costs=({costs},),"
+        f"DEBUG:autotvm:No: {n(1000)}\tGFLOPS: {speed}/912.40\t"
+        f"result: MeasureResult(costs=({costs},),"
         f" error_no={error}, all_cost={n(9)}.{n(10**6)}, timestamp={n(10**9)}.5)\t{config},None\n",
         f'{stamp} [INFO] [task_scheduler.cc:195] TaskScheduler picks Task #{n(30)}: "{name}"\n',
         f"{stamp} [DEBUG] XGB iter {n(200):3}: tr-p-rmse: 0.{n(10**6)}\ttr-rmse: 0.{n(10**6)}\n",

@@ -1,6 +1,7 @@
 """Decoding of text files as editors and shells save them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from tvmdoctor.kb.errors import InputError
@@ -11,6 +12,11 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Colour codes, a CI timestamp, Markdown quote marks, or a whole Markdown fence line.
+_DECORATION = re.compile(
+    r"\x1b\[[0-9;]{0,32}[mK]|^\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |^(?:> ?){1,8}(?:```\w*$)?|^```\w*$",
+    re.MULTILINE,
 )
 
 
@@ -45,3 +51,11 @@ def read_text(path: Path, limit: int = 64 << 20) -> str:
 def straighten(text: str) -> str:
     """Undo what word processors and web pages do to quotes and spaces."""
     return text.translate({0x201C: '"', 0x201D: '"', 0x2018: "'", 0x2019: "'", 0xA0: " "})
+
+
+def unpaste(text: str) -> str:
+    """Undo what a forum, a chat or a CI log does to pasted text. Line numbers are kept."""
+    import html
+
+    text = html.unescape(text) if "&quot;" in text or "&#3" in text else text
+    return straighten(_DECORATION.sub("", text))

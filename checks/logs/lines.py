@@ -20,7 +20,7 @@ _PREFIXES = (
     rf"\d{{4}}-\d\d-\d\d {_TIME} +\d+-\d+ +\S+ +\S+ +[VDIWEFA]  ",  # Android Studio
     r"\[\d{1,6},\d{1,6}\]<std(?:out|err)>:|\[(?:rank|default) ?\d{1,6}\]: ?|\[\d{1,4}\] ",  # ranks
     # srun's "3: " is also how a native frame starts, so it goes only before what no frame holds.
-    r" {0,4}\d{1,5}: (?= {0,8}(?:Traceback|File \"|\[|\d+: |During |[\w.]{1,80}Error(?:: |:?$)))",
+    r" {0,4}\d{1,5}: (?=  |(?:Traceback|File \"|\[|\d+: |During |[\w.]{1,80}Error(?:: |:?$)))",
     r"\(\w{1,60}(?: \w{1,20})? pid=\d+(?:, [^)]{1,60})?\) ",  # Ray and vLLM workers
     r">(?: (?! {2})|$|(?=[^ ]))",  # A Markdown quote. With more blanks it is pytest's marker.
 )

@@ -8,7 +8,7 @@ import msgspec
 
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError, did_you_mean
-from tvmdoctor.kb.text import read_text, straighten
+from tvmdoctor.kb.text import read_text, unpaste
 
 FailOn = Literal["error", "warning", "never"]
 
@@ -69,12 +69,12 @@ def parse_config(text: str, kb: KnowledgeBase, *, nested: bool = False) -> Confi
     return config
 
 
-def _decode(text: str) -> dict[str, Any]:
+def _decode(text: str, may_mend: bool = True) -> dict[str, Any]:
     try:
         return msgspec.toml.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        if straighten(text) != text:
-            return _decode(straighten(text))
+        if may_mend and unpaste(text) != text:
+            return _decode(unpaste(text), may_mend=False)
         raise InputError(f"not valid TOML: {error}") from None
 
 

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 
 from tvmdoctor.render.plain import printable, without_workflow_commands
 
-_SPECIAL = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]|(?<=^\d)[.)]")
+_SPECIAL = re.compile(
+    r"[\\`*\[\]<>|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=:]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
+)
 # Forums turn these into notifications and links, and no backslash stops them.
 _LIVE = re.compile(r"(?<!\w)@(?=\w)|(?<=\w):(?=//)|(?<=www)\.")
 
 
 def escaped(text: str) -> str:
-    text = _SPECIAL.sub(r"\\\g<0>", printable(text))
+    text = _SPECIAL.sub(r"\\\g<0>", printable(text).strip())
     return _LIVE.sub(lambda live: f"{live[0]}<!---->", text)
 
 

@@ -83,6 +83,7 @@ def explain(
         snapshot=environment.snapshot,
         needs=environment.needs,
         targets=targets,
+        scripts=[path for path in paths if path.suffix == ".py"],
         on_step=on_step,
     )
     inputs = read(machine.facts)

@@ -75,6 +75,7 @@ def examine_inputs(
             files.records,
             targets=targets,
             logs=files.logs,
+            releases=result.releases,
             log_observations=from_logs,
             on_progress=on_progress,
         )

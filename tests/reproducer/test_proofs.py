@@ -1,11 +1,17 @@
 """Every proof, on each real TVM to which it applies."""
 
+import functools
+import sys
+
 import pytest
 
-from tests.support.cli import require_program
+from tests.support.cli import require_program, tvmdoctor_json
 from tests.support.environments import ERAS, interpreter
+from tests.support.team_rules import rule_text, team_kb
+from tvmdoctor import exit_code
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.rule import Proof
 from tvmdoctor.reproducer.proofs import run_proof
 
 PROOFS = [(rule, proof) for rule in KnowledgeBase() for proof in rule.proofs]
@@ -33,3 +39,42 @@ def test_the_mistake_fails_as_diagnosed_and_the_fix_passes(rule, proof, era, kb)
 
 def test_every_proof_applies_to_a_tested_era():
     assert [rule.id for rule, proof in PROOFS if not eras_of(proof)] == []
+
+
+@pytest.mark.slow
+def test_a_proof_of_another_era_says_that_it_does_not_apply():
+    code, document = tvmdoctor_json(
+        "reproduce", "graph-log-appended", "--python", interpreter("0.27")
+    )
+    assert (code, {step["status"] for step in document["steps"]}) == (0, {"skipped"})
+    assert document["steps"][0]["detail"].startswith("Does not apply to TVM 0.27")
+
+
+@pytest.mark.slow
+def test_a_proof_without_tvm_says_how_to_install_it():
+    code, document = tvmdoctor_json(
+        "reproduce", "nothing-to-export", "--python", interpreter("no-tvm")
+    )
+    assert (code, document["findings"][0]["rule"]) == (1, "tvm-not-installed")
+
+
+@pytest.mark.parametrize(
+    ("program", "statuses", "code"),
+    [
+        ("-raise OSError('capacitor')\n+pass", ["passed", "passed"], 0),
+        ("-raise OSError('other')\n+pass", ["failed", "passed"], 1),
+        ("-raise OSError('capacitor')\n+raise SystemExit(4)", ["passed", "failed"], 1),
+        ("print('capacitor')\n+pass", ["passed", "failed"], 1),
+        ("-pass", ["skipped", "passed"], 0),
+        ("print('no GPU')\n-raise SystemExit(77)", ["skipped", "skipped"], 0),
+    ],
+)
+def test_only_a_true_proof_passes(program, statuses, code, tmp_path_factory):
+    team = flux_kb(tmp_path_factory.getbasetemp())
+    report = run_proof(team["flux"], Proof(program=program), sys.executable, "0.27", team)
+    assert ([step.status for step in report.steps], exit_code(report)) == (statuses, code)
+
+
+@functools.cache
+def flux_kb(folder):
+    return team_kb(folder, flux=rule_text("text = 'capacitor'\nwording = 'tvm'"))

@@ -1,0 +1,109 @@
+"""The gate's configuration."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.cli import tvmdoctor, tvmdoctor_json
+from tests.support.logs import DAMAGED_RECORDS
+from tvmdoctor.gate.config import Config, load_config, parse_config
+from tvmdoctor.kb.errors import InputError
+
+SETTINGS = """\
+targets = ["llvm"]
+needs = ["tuning"]
+tvm = ">=0.25,<0.28"
+fail-on = "warning"
+ignore = { no-tuning-record = "We do not tune in CI" }
+"""
+EXPECTED = Config(
+    targets=["llvm"],
+    needs=["tuning"],
+    tvm=">=0.25,<0.28",
+    fail_on="warning",
+    ignore={"no-tuning-record": "We do not tune in CI"},
+)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        SETTINGS.encode(),
+        SETTINGS.encode("utf-8-sig"),
+        SETTINGS.replace("\n", "\r\n").encode("utf-16"),
+        SETTINGS.encode("utf-16-le"),
+        ("# café\n" + SETTINGS).encode("cp1252"),
+        SETTINGS.replace('"', "”").replace(" = ", "\xa0= ").encode(),
+        SETTINGS.replace("<", "&lt;").replace('"', "&quot;").encode(),
+        f"```toml\n{SETTINGS}```\n".encode(),
+        "".join(f"> {line}\n" for line in SETTINGS.splitlines()).encode(),
+        f"[tool.tvmdoctor]\n{SETTINGS}".encode(),
+    ],
+    ids=range(10),
+)
+def test_settings_load_however_they_were_saved(data, kb, tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_bytes(data)
+    assert load_config(kb, tmp_path / "tvmdoctor.toml") == EXPECTED
+
+
+def test_the_nearest_settings_inside_the_repository_apply(kb, tmp_path, monkeypatch):
+    inner = tmp_path / "project" / "package"
+    inner.mkdir(parents=True)
+    (tmp_path / "pyproject.toml").write_text(f"[tool.tvmdoctor]\n{SETTINGS}")
+    (inner / "pyproject.toml").write_text('[project]\ndependencies = ["tvmdoctor"]\n')
+    monkeypatch.chdir(inner)
+    assert load_config(kb) == EXPECTED
+    (inner.parent / ".git").mkdir()
+    assert load_config(kb) == Config()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('target = ["llvm"]', "unknown key target. Did you mean targets?"),
+        ('fail_on = "never"', "Did you mean fail-on?"),
+        ('python = "/bin/evil"', "unknown key python"),
+        ('fail-on = "info"', 'fail-on is "error"'),
+        ('targets = "llvm"', "targets"),
+        ('tvm = "0.25"', "is not a range"),
+        ('ignore = ["no-tuning-record"]', "a table of rule-id"),
+        ('ignore = { no-tuning-record = " " }', "give a reason"),
+        ('ignore = { no-tuning-recrod = "x" }', "Did you mean no-tuning-record?"),
+        ("targets = [", "not valid TOML"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_mistake_is_an_error_that_says_what_to_change(text, message, kb):
+    with pytest.raises(InputError) as raised:
+        parse_config(text, kb)
+    assert message in str(raised.value)
+
+
+@given(st.integers(0, len(SETTINGS)), st.integers(0, 9), st.text(max_size=5))
+def test_any_edit_gives_settings_or_an_input_error(kb, start, length, inserted):
+    try:
+        assert isinstance(
+            parse_config(SETTINGS[:start] + inserted + SETTINGS[start + length :], kb), Config
+        )
+    except InputError as error:
+        assert str(error)
+
+
+def test_an_ignored_rule_passes_the_gate_and_stays_visible(tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_text('[ignore]\nrecord-file-damaged = "Mended upstream"')
+    code, document = tvmdoctor_json("explain", "-", input=DAMAGED_RECORDS, cwd=tmp_path)
+    assert (code, document["findings"], document["ignored"][0]["reason"]) == (
+        0,
+        [],
+        "Mended upstream",
+    )
+
+
+def test_the_flag_outranks_the_file(tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_text('fail-on = "never"')
+    codes = [
+        tvmdoctor("explain", "-", *flags, input=DAMAGED_RECORDS, cwd=tmp_path).returncode
+        for flags in ([], ["--fail-on", "error"])
+    ]
+    assert codes == [0, 1]
