@@ -1,0 +1,1 @@
+"""Examining scripts and notebooks by syntax tree. Nothing in them is run."""

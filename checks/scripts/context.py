@@ -1,0 +1,24 @@
+"""What a check may know: the script, the TVM release, the machine, and what the logs showed."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tvmdoctor.checks.scripts.guards import Guards
+from tvmdoctor.checks.scripts.script import Script
+from tvmdoctor.kb.api_history import ReleaseSet
+from tvmdoctor.kb.results import Confidence, Observation
+
+
+class Context(NamedTuple):
+    script: Script
+    guards: Guards
+    releases: ReleaseSet  # The script runs on one of these.
+    facts: Mapping[str, str]
+    logged: Sequence[Observation]
+
+    def log_shows(self, *rules: str) -> bool:
+        return any(seen.rule in rules for seen in self.logged)
+
+    def confidence(self, *rules: str) -> Confidence:
+        """A script alone does not show that its line is ever reached."""
+        return "confirmed" if self.log_shows(*rules) else "likely"

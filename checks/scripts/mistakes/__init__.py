@@ -1,0 +1,1 @@
+"""One module for each mistake. Its `find(context)` yields observations, and none when unsure."""

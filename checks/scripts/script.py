@@ -1,0 +1,141 @@
+"""What the expressions of a script stand for. Every answer is None or empty when it is unsure."""
+
+import ast
+import functools
+from collections import defaultdict
+from collections.abc import Container, Iterator
+
+from tvmdoctor.checks.scripts.bindings import Bindings
+from tvmdoctor.checks.scripts.source import Source
+
+_MOST_STEPS = 200  # Of following one expression through assignments.
+
+
+class Script:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.bindings = Bindings(source.tree)
+        calls = [node for node in self.bindings.nodes if isinstance(node, ast.Call)]
+        self.calls = sorted(calls, key=lambda call: (call.lineno, call.col_offset))
+        self._origins: dict[ast.expr, list[ast.AST]] = {}
+
+    def method_calls(self, names: Container[str]) -> Iterator[tuple[ast.Call, ast.expr]]:
+        """(call, receiver) of every `receiver.name(...)`."""
+        for call in self.calls:
+            if isinstance(call.func, ast.Attribute) and call.func.attr in names:
+                yield call, call.func.value
+
+    def origins(self, node: ast.expr) -> list[ast.AST]:
+        """Every expression, import or definition whose value `node` may have."""
+        if node not in self._origins:
+            self._origins[node] = self._trace(node)
+        return self._origins[node]
+
+    def origin(self, node: ast.expr | None) -> ast.AST | None:
+        found = self.origins(node) if node else []
+        return found[0] if len(found) == 1 else None
+
+    def name(self, node: ast.expr, depth: int = 0) -> str | None:
+        """The dotted name of something imported: `nd.array` is tvm.nd.array."""
+        names = {self._dotted(origin, depth) for origin in self.origins(node)}
+        return names.pop() if len(names) == 1 else None
+
+    def maker(self, node: ast.expr) -> str | None:
+        """The dotted name of the function that returned this value."""
+        origin = self.origin(node)
+        return self.name(origin.func) if isinstance(origin, ast.Call) else None
+
+    def text(self, node: ast.expr | None) -> str | None:
+        origin = self.origin(node)
+        is_text = isinstance(origin, ast.Constant) and isinstance(origin.value, str)
+        return str(origin.value) if isinstance(origin, ast.Constant) and is_text else None
+
+    def imported_name(self, alias: ast.alias) -> str | None:
+        """What an import statement asks for; None if it is relative."""
+        statement = self.bindings.parents[alias]
+        if not isinstance(statement, ast.ImportFrom):
+            return alias.name
+        whole = statement.module if alias.name == "*" else f"{statement.module}.{alias.name}"
+        return None if statement.level else whole
+
+    @functools.cached_property
+    def uses(self) -> dict[ast.AST, list[ast.Name]]:
+        """Where each function that the script defines is named."""
+        defined = {node.name for node in self.bindings.nodes if isinstance(node, ast.FunctionDef)}
+        uses = defaultdict(list)
+        for node in self.bindings.nodes:
+            if isinstance(node, ast.Name) and node.id in defined:
+                for binding in self.bindings.reaching(node):
+                    uses[binding].append(node)
+        return uses
+
+    def _dotted(self, origin: ast.AST, depth: int) -> str | None:
+        if isinstance(origin, ast.alias):
+            name = self.imported_name(origin)
+            binds_top = isinstance(self.bindings.parents[origin], ast.Import) and not origin.asname
+            return name.partition(".")[0] if name and binds_top else name
+        if isinstance(origin, ast.Attribute) and depth < 12:
+            parent = self.name(origin.value, depth + 1)
+            return parent and f"{parent}.{origin.attr}"
+        return None
+
+    def _trace(self, node: ast.expr) -> list[ast.AST]:
+        found: list[ast.AST] = []
+        pending: list[ast.AST | None] = [node]
+        for _ in range(_MOST_STEPS):
+            if not pending:
+                return found
+            current = pending.pop()
+            if current is None:
+                break
+            if isinstance(current, ast.Name):
+                pending += [self._assigned(at) for at in self.bindings.reaching(current)] or [None]
+            elif isinstance(current, ast.IfExp):
+                pending += [current.body, current.orelse]
+            else:
+                found.append(current)
+        return []
+
+    def _assigned(self, binding: ast.AST) -> ast.AST | None:
+        parent = self.bindings.parents[binding]
+        if isinstance(binding, ast.alias | ast.FunctionDef | ast.ClassDef):
+            return binding
+        if isinstance(binding, ast.arg):
+            return self._passed(binding)
+        if isinstance(parent, ast.Assign | ast.AnnAssign | ast.NamedExpr):
+            return parent.value
+        statement = self.bindings.parents.get(parent)
+        if isinstance(parent, ast.Tuple) and isinstance(statement, ast.Assign):
+            values = statement.value.elts if isinstance(statement.value, ast.Tuple) else []
+            pairs = zip(parent.elts, values, strict=False)
+            is_plain = not any(isinstance(at, ast.Starred) for at in (*parent.elts, *values))
+            return next((value for name, value in pairs if name is binding and is_plain), None)
+        return None
+
+    def _passed(self, parameter: ast.arg) -> ast.expr | None:
+        """The argument of a function that the script calls in one place."""
+        function = self.bindings.function_of(parameter)
+        if not isinstance(function, ast.FunctionDef) or function.decorator_list:
+            return None
+        uses = self.uses.get(function, [])
+        call = self.bindings.parents[uses[0]] if len(uses) == 1 else None
+        if not isinstance(call, ast.Call) or call.func is not uses[0] or has_unpacking(call):
+            return None
+        positional = [*function.args.posonlyargs, *function.args.args]
+        if parameter not in positional:
+            return None
+        defaults = dict(zip(reversed(positional), reversed(function.args.defaults), strict=False))
+        return argument(call, positional.index(parameter), parameter.arg) or defaults.get(parameter)
+
+
+def argument(call: ast.Call, position: int, *keywords: str) -> ast.expr | None:
+    if any(isinstance(value, ast.Starred) for value in call.args[: position + 1]):
+        return None
+    if position < len(call.args):
+        return call.args[position]
+    return next((keyword.value for keyword in call.keywords if keyword.arg in keywords), None)
+
+
+def has_unpacking(call: ast.Call) -> bool:
+    starred = any(isinstance(value, ast.Starred) for value in call.args)
+    return starred or any(keyword.arg is None for keyword in call.keywords)

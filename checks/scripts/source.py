@@ -1,0 +1,150 @@
+"""A Python file or a notebook as one syntax tree, and the way back from a node to its line."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.results import Evidence
+from tvmdoctor.kb.text import read_text
+
+LARGEST_CODE = 2 << 20  # A syntax tree takes about a hundred times the room of its text.
+LONGEST_EXCERPT = 200
+
+_SOURCE_KEY = re.compile(r'(?<!\\)"source"\s*:\s*')
+_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
+_PYTHON_CELL_MAGIC = re.compile(r"\s*%%(time|timeit|capture|prun)\b.*")
+_TIMED_STATEMENT = re.compile(r"^(\s*)%time +(?=\w)")
+_MAGIC = re.compile(r"^(\s*)(?:([\w, ]+=) *)?(?:%+[a-zA-Z]|![^=]|\?|[\w.]+\?+$).*")
+
+
+class Line(NamedTuple):
+    text: str
+    number: int  # In the file, which for a notebook is the JSON.
+    label: str = ""  # Where a notebook's user finds it.
+
+
+class Source(NamedTuple):
+    path: Path
+    tree: ast.Module
+    lines: list[Line]
+
+    @property
+    def is_notebook(self) -> bool:
+        return self.path.suffix == ".ipynb"
+
+    def mentions(self, pattern: str) -> bool:
+        """Searches the text, so that shell lines and cells that are not Python count too."""
+        code = (line.text for line in self.lines if not line.text.lstrip().startswith("#"))
+        return any(map(re.compile(pattern).search, code))
+
+    def evidence(self, node: ast.expr | ast.stmt | ast.alias | ast.keyword) -> Evidence:
+        line = self.lines[node.lineno - 1]
+        text = line.text.strip()
+        text = text if len(text) <= LONGEST_EXCERPT else text[:LONGEST_EXCERPT] + "..."
+        return Evidence(str(self.path), line.number, line.label + text)
+
+
+def read_source(path: Path) -> Source:
+    if path.suffix == ".ipynb":
+        return _read_notebook(path)
+    text = read_text(path, LARGEST_CODE)
+    try:
+        tree = _parse(text)
+    except SyntaxError as error:
+        place = f"{path}:{error.lineno}" if error.lineno else path
+        raise InputError(f"{place}: not valid Python: {error.msg}") from None
+    return Source(path, tree, [Line(line, at) for at, line in enumerate(text.split("\n"), 1)])
+
+
+def _parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(text)
+        except ValueError:
+            raise SyntaxError("it holds bytes that are not text") from None
+        except (RecursionError, MemoryError):
+            raise SyntaxError("it is nested too deeply") from None
+
+
+def _read_notebook(path: Path) -> Source:
+    source, size = Source(path, ast.Module([], []), []), 0
+    for lines in _code_cells(path, read_text(path)):
+        size += sum(len(line.text) + 1 for line in lines)
+        if size > LARGEST_CODE:
+            raise InputError(f"{path}: more code than the limit of {LARGEST_CODE >> 20} MB")
+        if tree := _parse_cell([line.text for line in lines]):
+            source.tree.body.extend(ast.increment_lineno(tree, len(source.lines)).body)
+        source.lines.extend(lines)
+    return source
+
+
+def _parse_cell(lines: list[str]) -> ast.Module | None:
+    """None for a cell in another language, or with a syntax error: the other cells still run."""
+    first = next((at for at, line in enumerate(lines) if line.strip()), 0)
+    if _PYTHON_CELL_MAGIC.fullmatch(lines[first]):
+        lines = [*lines[:first], "", *lines[first + 1 :]]
+    elif lines[first].lstrip().startswith("%%"):
+        return None
+    for attempt in (lines, _without_magics(lines)):
+        try:
+            return _parse("\n".join(attempt))
+        except SyntaxError:
+            continue
+    return None
+
+
+def _without_magics(lines: list[str]) -> Iterator[str]:
+    continued = False
+    for line in lines:
+        line = _TIMED_STATEMENT.sub(r"\1", line)
+        magic = _MAGIC.match(line)
+        yield "" if continued else f"{magic[1]}{magic[2] or ''}..." if magic else line
+        continued = bool(magic or continued) and line.endswith("\\")
+
+
+def _code_cells(path: Path, text: str) -> Iterator[list[Line]]:
+    try:
+        cells = [(cell["cell_type"], cell.get("source", "")) for cell in json.loads(text)["cells"]]
+        parts = [[source] if isinstance(source, str) else list(source) for _, source in cells]
+        codes = ["".join(pieces) for pieces in parts]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path}: not a whole Jupyter notebook of format 4") from None
+    places = _Places(text)
+    for number, ((kind, source), code) in enumerate(zip(cells, codes, strict=True), 1):
+        numbers = places.of_next(source) if code else []
+        if kind == "code" and code:
+            yield [
+                Line(line, numbers[min(at, len(numbers) - 1)], f"cell {number}, line {at + 1}: ")
+                for at, line in enumerate(re.split(r"\r\n|\r|\n", code))
+            ]
+
+
+class _Places:
+    """Finds each cell's source in the JSON text, whose positions the parser does not keep."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._offset, self._line = text, 0, 1
+
+    def of_next(self, source: object) -> list[int]:
+        """The line of the file that holds each string of the next cell with this source."""
+        for key in _SOURCE_KEY.finditer(self._text, self._offset):
+            try:
+                value, end = json.JSONDecoder().raw_decode(self._text, key.end())
+            except ValueError:
+                continue
+            if value == source:
+                strings = _STRING.finditer(self._text, key.end(), end)
+                return [self._advance(string.start()) for string in strings]
+        self._offset = len(self._text)
+        return [self._line]
+
+    def _advance(self, offset: int) -> int:
+        self._line += self._text.count("\n", self._offset, offset)
+        self._offset = offset
+        return self._line
