@@ -119,11 +119,7 @@ def describe(name: str, lacking: ReleaseSet, uses: Sequence[str] = ()) -> dict[s
         values["added"] = f"0.{min(later)}"
     if earlier:
         values |= {"last": f"0.{max(earlier)}", "removed": f"0.{max(earlier) + 1}"}
-    offers = {use: _offers(use, lacking) for use in uses if _is_worth_naming(use, name)}
-    if listed := [f"{_listed(found)} for {_shown(use)}" for use, found in offers.items() if found]:
-        values["instead"] = _fitting(listed)
-    elif found := _offers(name, lacking):
-        values["instead"] = _listed(found)
+    values["instead"] = _instead(name, lacking, uses)
     if topic := _topic([*uses, name] if uses else [name], lacking, removed=bool(earlier)):
         values["topic"] = topic
     return values
@@ -142,6 +138,13 @@ def fitted(seen: Observation, releases: Releases) -> Observation:
     return replace(seen, rule="submodule-not-imported", values={"name": name}) if unloaded else seen
 
 
+def _instead(name: str, lacking: ReleaseSet, uses: Sequence[str]) -> str:
+    special = [use for use in uses if _is_worth_naming(use, name) and _offers(use, lacking)]
+    each = _fitting([f"{_listed(_offers(use, lacking))} for {_shown(use)}" for use in special])
+    whole = "" if uses and special == list(uses) else _listed(_offers(name, lacking))
+    return ", and ".join(filter(None, [whole, each]))
+
+
 def _is_worth_naming(use: str, name: str) -> bool:
     """A member that only follows its module to the new place is not."""
     suffix = use.removeprefix(name)
@@ -149,7 +152,7 @@ def _is_worth_naming(use: str, name: str) -> bool:
     return bool(suffix) and not followed.issuperset(_reachable(use, backwards=False))
 
 
-def _fitting(parts: list[str], room: int = 190) -> str:
+def _fitting(parts: list[str], room: int = 160) -> str:
     while len(parts) > 1 and len("; ".join(parts)) > room:
         parts = parts[:-1]
     return "; ".join(parts)

@@ -16,6 +16,10 @@ class Context(NamedTuple):
     facts: Mapping[str, str]
     logged: Sequence[Observation]
 
+    @property
+    def is_development_build(self) -> bool:
+        return "dev" in self.facts.get("tvm_version", "")
+
     def log_shows(self, *rules: str) -> bool:
         return any(seen.rule in rules for seen in self.logged)
 

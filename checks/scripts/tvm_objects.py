@@ -13,10 +13,8 @@ _BUILDERS = re.compile(
 _ARRAY_MAKERS = re.compile(r"tvm\.(nd|ndarray|runtime|runtime\.ndarray)\.(array|tensor|empty)")
 _DEVICE_HOMES = ("tvm", "tvm.runtime", "tvm.nd")
 _TARGET_MAKERS = ("tvm.target.Target", "tvm.target.create")
-_DEVICE_KINDS = {
-    **{kind: kind for kind in ("cpu", "cuda", "opencl", "metal", "vulkan", "rocm")},
-    **{"llvm": "cpu", "c": "cpu", "gpu": "cuda", "nvptx": "cuda", "cl": "opencl", "mtl": "metal"},
-}
+_DEVICE_KINDS = {kind: kind for kind in ("cpu", "cuda", "opencl", "metal", "vulkan", "rocm")}
+_DEVICE_KINDS.update(llvm="cpu", c="cpu", gpu="cuda", nvptx="cuda", cl="opencl", mtl="metal")
 _RUNNERS = re.compile(r"tvm\.(relax|runtime\.(relax_)?vm)\.VirtualMachine")
 _GRAPH_RUNNERS = re.compile(r"tvm\.contrib\.graph_(executor|runtime)\.create")
 
@@ -55,9 +53,10 @@ def build_of(script: Script, node: ast.expr) -> ast.Call | None:
         origin = script.origin(node)
         if isinstance(origin, ast.Call) and is_builder(script, origin):
             return origin
-        if isinstance(origin, ast.Subscript) and script.text(origin.slice):
-            node = origin.value
-        elif isinstance(origin, ast.Attribute) and origin.attr in ("entry_func", "main", "mod"):
+        is_part = getattr(origin, "attr", "") in ("entry_func", "main", "mod") or (
+            isinstance(origin, ast.Subscript) and script.text(origin.slice)
+        )
+        if is_part and isinstance(origin, ast.Subscript | ast.Attribute):
             node = origin.value
         elif receiver := _receiver(origin, "time_evaluator", "get_function", "jit"):
             node = receiver
@@ -166,11 +165,15 @@ def runs(script: Script) -> list[Run]:
     found = []
     for call in script.calls:
         name = script.name(call.func) or ""
-        devices = []
+        devices: list[Device | None] = []
         if _RUNNERS.fullmatch(name):
             module, devices = argument(call, 0), [read_device(script, argument(call, 1, "device"))]
         elif _GRAPH_RUNNERS.fullmatch(name):
             module, devices = argument(call, 1), [read_device(script, argument(call, 2))]
+        elif module := _receiver(call, "time_evaluator"):
+            # A timer on another local device measures badly, but works.
+            timer = read_device(script, argument(call, 1, "dev", "ctx"))
+            devices = [timer] if timer and timer.is_remote else []
         else:
             module = call.func
         build = build_of(script, module) if module else None

@@ -69,7 +69,7 @@ def test_every_topic_is_worded(kb):
         (
             "cannot import name 'utils' from 'tvm.contrib'",
             "0.7",
-            "Use tvm.contrib.util ",
+            "Use tvm.contrib.util.",
             "support",
         ),
         (

@@ -27,7 +27,7 @@ def find(context: Context) -> Iterator[Observation]:
 def _is_library(script: Script, upload: ast.Call) -> bool:
     def spelling(call: ast.Call) -> str | None:
         origin = script.origin(argument(call, 0, "data", "file_name"))
-        return origin and ast.dump(origin)
+        return ast.dump(origin) if origin else None
 
     exported = {spelling(call) for call, _ in script.method_calls({"export_library"})}
     return spelling(upload) in exported - {None}

@@ -69,9 +69,9 @@ def _starts_own(script: Script, call: ast.Call) -> bool:
 def _qualified(script: Script, call: ast.Call) -> str:
     """A context offers the same names as the multiprocessing module."""
     function = call.func
-    if isinstance(function, ast.Attribute):
-        if script.maker(function.value) == "multiprocessing.get_context":
-            return f"multiprocessing.{function.attr}"
+    owner = script.maker(function.value) if isinstance(function, ast.Attribute) else None
+    if owner == "multiprocessing.get_context":
+        return f"multiprocessing.{_called(call)}"
     return script.name(function) or ""
 
 

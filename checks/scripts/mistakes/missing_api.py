@@ -61,23 +61,19 @@ def _first_missing(
         if known in logged and known and context.releases - having:
             return known, prefix, context.releases - having
         if known and moved_apis.absent_as(prefix, context.releases):
-            may_have = having and "dev" in context.facts.get("tvm_version", "")
-            return (
-                None
-                if may_have and _is_in_flux(having, context)
-                else (known, prefix, context.releases)
-            )
+            return None if _is_in_flux(having, context) else (known, prefix, context.releases)
     return None
 
 
 def _is_in_flux(having: ReleaseSet, context: Context) -> bool:
     """0.N.dev0 may still have what 0.N removes."""
     release = min(context.releases)
-    return release - 1 in having or (min(having) == _UNITY_MERGED and release < _UNITY_MERGED)
+    on_branch = min(having) == _UNITY_MERGED and release < _UNITY_MERGED
+    return context.is_development_build and (release - 1 in having or on_branch)
 
 
 def _uses(mentions: list[_Mention]) -> list[str]:
-    """Each mention, cut to the part that the tables know: tvm.nd.array, not tvm.nd.array.__doc__."""
+    """Each mention, cut to the part that the tables know."""
     ordered = sorted(mentions, key=lambda mention: mention.node.lineno)
     known = (filter(moved_apis.releases_with, moved_apis.prefixes(at.name)[::-1]) for at in ordered)
     return list(dict.fromkeys(filter(None, (next(names, None) for names in known))))

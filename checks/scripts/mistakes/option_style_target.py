@@ -17,7 +17,7 @@ def find(context: Context) -> Iterator[Observation]:
         seen.rule == "target-syntax" and seen.values.get("form") == "options"
         for seen in context.logged
     )
-    first_sure = _REMOVED_IN + ("dev" in context.facts.get("tvm_version", ""))
+    first_sure = _REMOVED_IN + context.is_development_build
     if min(context.releases) < first_sure and not is_logged:
         return
     for call in script.calls:

@@ -36,5 +36,12 @@ def find(context: Context) -> Iterator[Observation]:
 
 def _may_be_skipped(script: Script, run: tvm_objects.Run) -> bool:
     """As in `if target == "opencl":`, in a script whose target the user edits."""
-    apart = set(script.bindings.ancestors(run.call)) - set(script.bindings.ancestors(run.build))
-    return any(isinstance(node, ast.If | ast.IfExp | ast.Match) for node in apart)
+    around_build = set(script.bindings.ancestors(run.build))
+    for branch in script.bindings.ancestors(run.call):
+        if isinstance(branch, ast.If | ast.IfExp):
+            names = (node for node in ast.walk(branch.test) if isinstance(node, ast.Name))
+            if branch not in around_build or any(
+                tvm_objects.read_target(script, at) for at in names
+            ):
+                return True
+    return False
