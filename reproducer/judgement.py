@@ -126,8 +126,8 @@ def _judge_failure(
         found.unexplained = [replace(nearest, text=text)]
         if fault:
             found.observations.append(_observe(fault["rule"], outcome, outcome.detail, {}))
-    elif any(seen.confidence == "confirmed" for seen in found.observations):
-        found.unexplained = []
+    elif fault or any(seen.confidence == "confirmed" for seen in found.observations):
+        found.unexplained = []  # Echoes of the cause. Failed trials keep theirs in a table.
     return found
 
 

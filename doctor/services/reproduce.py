@@ -3,16 +3,16 @@
 import functools
 import math
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tvmdoctor.checks.probes.questions import ask
 from tvmdoctor.checks.process.interpreter import choose_interpreter
 from tvmdoctor.checks.targets import parse_target
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Report
-from tvmdoctor.reproducer.experiment import Address, Settings
+from tvmdoctor.reproducer.experiment import Settings
 from tvmdoctor.reproducer.judgement import Environment
 from tvmdoctor.reproducer.recorded_trial import read_trial
 from tvmdoctor.reproducer.stages import select_stages
@@ -45,6 +45,7 @@ def reproduce(
         from tvmdoctor.reproducer.proofs import prove
 
         return prove(kb.named(rule), interpreter, kb, on_step)
+    addresses = ask(tracker=tracker, rpc=rpc, key=key).as_request((), 0, "")["addresses"]
     _check_options(tracker, rpc, key, timeout)
     if record is not None and (full or len(targets) > 1):
         raise InputError(
@@ -58,8 +59,8 @@ def reproduce(
         stages=select_stages(stages, remote=bool(tracker or rpc), record=bool(trial)),
         timeout=timeout or (FULL_TIMEOUT if full else QUICK_TIMEOUT),
         full=full,
-        tracker=_address("--tracker", tracker),
-        server=_address("--rpc", rpc),
+        tracker=addresses["tracker"],
+        server=addresses["server"],
         key=key or "",
         trial=trial,
     )
@@ -87,8 +88,6 @@ def _check_options(
         raise InputError("give --tracker or --rpc, not both")
     if tracker and not key:
         raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
-    if key and not (tracker or rpc):
-        raise InputError("--key needs --tracker or --rpc")
     if timeout is not None and not (math.isfinite(timeout) and 1 <= timeout <= 86_400):
         raise InputError("--timeout is a number of seconds from 1 to 86400")
 
@@ -98,12 +97,3 @@ def _check_folder(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(f"--save: {existing} is not a folder that can be written to")
-
-
-def _address(option: str, text: str | None) -> Address | None:
-    if text is None:
-        return None
-    found = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+)):([0-9]{1,5})", text, re.ASCII)
-    if not found or not 0 < int(found[3]) < 65536:
-        raise InputError(f"{option}: '{text}' is not HOST:PORT")
-    return found[1] or found[2], int(found[3])

@@ -1,4 +1,4 @@
-from .driver import main
+from .driver import run_job
 
 if __name__ == "__main__":
-    main()
+    run_job()

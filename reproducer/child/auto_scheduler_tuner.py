@@ -1,6 +1,6 @@
 """The auto-scheduler: tuning and replay."""
 
-from typing import Any
+from typing import Any, List
 
 import tvm
 
@@ -25,12 +25,13 @@ def tune_auto_scheduler(job: Job) -> str:
     announce("tuning with the auto-scheduler")
     if not job.full:
         send(shortcut="a random cost model in the auto-scheduler")
-    ansor, trials = tvm_module("auto_scheduler"), []  # type: Any, List[Trial]
+    ansor = tvm_module("auto_scheduler")
+    trials: List[Trial] = []
 
     class Collect(ansor.measure.PythonBasedMeasureCallback):  # type: ignore[misc]
         def callback(self, policy: Any, inputs: Any, results: Any) -> None:
             for result in results:
-                error = "{}\nerror_no={}".format(result.error_msg, result.error_no)
+                error = "{}\n{}".format(result, result.error_msg)
                 trial = Trial(None, error) if result.error_no else Trial(result.costs[0].value)
                 report_trial("auto-scheduler", trials, trial)
 

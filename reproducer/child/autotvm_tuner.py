@@ -49,12 +49,13 @@ def tune_autotvm(job: Job) -> str:
     if not job.full:
         send(shortcut="a random search in place of XGBTuner")
     job.autotvm_task = autotvm_task(job)
-    task, trials = job.autotvm_task[0], []  # type: Any, List[Trial]
+    task = job.autotvm_task[0]
+    trials: List[Trial] = []
 
     def collect(tuner: Any, inputs: Any, results: Any) -> None:
         for result in results:
             if result.error_no:
-                texts = [*map(reason_text, result.costs), "error_no={}".format(result.error_no)]
+                texts = [repr(result), *map(reason_text, result.costs)]
                 label = MEASURE_ERRORS.get(result.error_no, "")
                 trial = Trial(None, "\n".join([*texts, label]).strip())
             else:

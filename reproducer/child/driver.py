@@ -60,7 +60,7 @@ def run_stage(stage: str, job: Job) -> str:
     return status
 
 
-def main() -> None:
+def run_job() -> None:
     with open("job.json", encoding="utf-8") as settings:
         job = Job(own_farm=None, **json.load(settings))
     watch(job.timeout)

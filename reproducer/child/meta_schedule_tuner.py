@@ -3,7 +3,7 @@
 import os
 import sys
 import types
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 import tvm
 
@@ -69,7 +69,8 @@ def quick_options(job: Job) -> Dict[str, Any]:
 
 def tune_meta_schedule(job: Job) -> str:
     announce("starting MetaSchedule's workers")
-    ms, trials = meta_schedule(), []  # type: Any, List[Trial]
+    ms = meta_schedule()
+    trials: List[Trial] = []
     derived_object = getattr(ms, "derived_object", None) or tvm_module("ir.utils").derived_object
 
     class Collect(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc]

@@ -200,6 +200,21 @@ def test_the_hidden_reason_of_each_failed_trial_is_shown(tmp_path):
     assert ["quota of archives used up" in row[2] for row in rows] == [True] * 3, rows
 
 
+def test_trials_that_time_out(tmp_path):
+    program(
+        tmp_path,
+        "tar",
+        f'case "$*" in *tmp_func*) sleep 600;; esac\nexec {shutil.which("tar")} "$@"',
+    )
+    result = reproduce(
+        tmp_path, "0.9", "--stage", "tune", "--timeout", "20", env={"PATH": path_with(tmp_path)}
+    )
+    assert_fails(result, "tune", "measure-build-timeout")
+    assert [row[2] for row in result.document["tables"][0]["rows"]] == [
+        "TimeoutError: build timeout"
+    ] * 3
+
+
 def test_a_failure_that_no_rule_knows_is_unexplained(tmp_path):
     env = at_startup(tmp_path, "import numpy; numpy.isclose = lambda *a, **k: {}['moon phase']")
     result = reproduce(tmp_path, "0.9", "--stage", "run", env=env)

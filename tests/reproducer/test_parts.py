@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.cli import tvmdoctor
+from tests.support.cli import require_program, tvmdoctor
 from tests.support.environments import find_python
 from tvmdoctor.reproducer.child import toolchain
 from tvmdoctor.reproducer.child.control_kernels import CUDA_KERNEL, kernel_signature
@@ -143,6 +143,13 @@ def test_an_excerpt_leaves_out_the_branches_that_were_not_taken():
     on_cpu = excerpt(is_gpu=False, kind="llvm", is_cross=False)
     assert "vectorize" in on_cpu and "thread_axis" not in on_cpu and "announce" not in on_cpu
     assert "thread_axis" in excerpt(is_gpu=True)
+
+
+@pytest.mark.slow
+def test_nvcc_accepts_the_cupy_control_kernel(tmp_path):
+    (tmp_path / "control.cu").write_text(CUDA_KERNEL)
+    subprocess.run([require_program("nvcc"), "--ptx", "control.cu"], cwd=tmp_path, check=True)
+    assert ".entry scale_add(" in (tmp_path / "control.ptx").read_text()
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ def test_every_stage_passes_for_llvm(tmp_path, era):
     result = reproduce(tmp_path, era, "--save", "bug")
     assert list(result.statuses.items()) == [(stage, "passed") for stage in STAGES], result
     assert result.code == 0
-    assert set(result.rules) <= {"xgb-tuner-unusable"}
+    assert [each for each in result.findings if "XGBTuner" not in json.dumps(each)] == []
     tuners = ["AutoTVM", "auto-scheduler"] if era == "0.9" else ["MetaSchedule"]
     assert all(f"{tuner}: 3 of 3 trials valid" in result.details["tune"] for tuner in tuners)
     assert ("Relay" if era == "0.9" else "Relax") in result.details["replay"]
