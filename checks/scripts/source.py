@@ -4,13 +4,13 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Evidence
-from tvmdoctor.kb.text import read_text
+from tvmdoctor.kb.text import read_text, straighten
 
 LARGEST_CODE = 2 << 20  # A syntax tree takes about a hundred times the room of its text.
 LONGEST_EXCERPT = 200
@@ -28,19 +28,18 @@ class Line(NamedTuple):
     label: str = ""  # Where a notebook's user finds it.
 
 
-class Source(NamedTuple):
-    path: Path
-    tree: ast.Module
-    lines: list[Line]
-
-    @property
-    def is_notebook(self) -> bool:
-        return self.path.suffix == ".ipynb"
+class Source:
+    def __init__(self, path: Path, tree: ast.Module, lines: list[Line]) -> None:
+        self.path, self.tree, self.lines = path, tree, lines
+        self.is_notebook = _is_notebook(path)
+        self._mentioned: dict[str, bool] = {}
 
     def mentions(self, pattern: str) -> bool:
         """Searches the text, so that shell lines and cells that are not Python count too."""
-        code = (line.text for line in self.lines if not line.text.lstrip().startswith("#"))
-        return any(map(re.compile(pattern).search, code))
+        if pattern not in self._mentioned:
+            code = (line.text for line in self.lines if not line.text.lstrip().startswith("#"))
+            self._mentioned[pattern] = any(map(re.compile(pattern).search, code))
+        return self._mentioned[pattern]
 
     def evidence(self, node: ast.expr | ast.stmt | ast.alias | ast.keyword) -> Evidence:
         line = self.lines[node.lineno - 1]
@@ -50,7 +49,7 @@ class Source(NamedTuple):
 
 
 def read_source(path: Path) -> Source:
-    if path.suffix == ".ipynb":
+    if _is_notebook(path):
         return _read_notebook(path)
     text = read_text(path, LARGEST_CODE)
     try:
@@ -59,6 +58,10 @@ def read_source(path: Path) -> Source:
         place = f"{path}:{error.lineno}" if error.lineno else path
         raise InputError(f"{place}: not valid Python: {error.msg}") from None
     return Source(path, tree, [Line(line, at) for at, line in enumerate(text.split("\n"), 1)])
+
+
+def _is_notebook(path: Path) -> bool:
+    return path.suffix.lower() == ".ipynb"
 
 
 def _parse(text: str) -> ast.Module:
@@ -91,7 +94,7 @@ def _parse_cell(lines: list[str]) -> ast.Module | None:
         lines = [*lines[:first], "", *lines[first + 1 :]]
     elif lines[first].lstrip().startswith("%%"):
         return None
-    for attempt in (lines, _without_magics(lines)):
+    for attempt in (lines, _without_magics(lines), _without_magics(map(straighten, lines))):
         try:
             return _parse("\n".join(attempt))
         except SyntaxError:
@@ -99,7 +102,7 @@ def _parse_cell(lines: list[str]) -> ast.Module | None:
     return None
 
 
-def _without_magics(lines: list[str]) -> Iterator[str]:
+def _without_magics(lines: Iterable[str]) -> Iterator[str]:
     continued = False
     for line in lines:
         line = _TIMED_STATEMENT.sub(r"\1", line)

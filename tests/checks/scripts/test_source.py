@@ -95,3 +95,8 @@ def test_variables_that_refer_to_each_other_end(tmp_path):
     program = "import tvm\nwhile x:\n  a = b.c\n  b = a.d\n  e = f\n  f = e\n  a.numpy(e(b))"
     (tmp_path / "a.py").write_text(program)
     assert examine_script(tmp_path / "a.py", releases=NEW) == []
+
+
+def test_a_cell_pasted_from_a_web_page(tmp_path):
+    path = notebook(tmp_path / "A.IPYNB", "import\u00a0tvm\ntvm.nd.array(\u201cx\u201d)")
+    assert len(examine_script(path, releases=NEW)) == 1
