@@ -49,7 +49,7 @@ def test_an_installed_copy_does_the_main_job(version, source, clone, tmp_path, k
     for log in EXAMPLES.glob("*.log"):
         code, output = run("explain", log)
         assert code == 1 and f"  {log.stem} (" in output
-    assert run("records", "repair", EXAMPLES / "kernel.records", "-o", "mended.log")[0] == 0
+    assert run("records", "repair", EXAMPLES / "records" / "kernel.log", "-o", "mended.log")[0] == 0
     assert run("records", "check", "mended.log")[0] == 0
     assert run("check", "--python", interpreter("0.9"))[0] == 0
     assert run("reproduce", "--python", interpreter("0.9"), "--stage", "run")[0] == 0

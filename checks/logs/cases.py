@@ -1,5 +1,6 @@
 """What is kept of an incident, or of a lone matching line, once its passage is gone."""
 
+import re
 from typing import NamedTuple
 
 from tvmdoctor.checks.logs import sampling
@@ -9,6 +10,8 @@ from tvmdoctor.checks.logs.lines import excerpt
 from tvmdoctor.checks.logs.matching import Claim
 
 _QUOTED_HEAD, _QUOTED_TAIL = 20, 40
+_ANNOUNCEMENT = re.compile(r"Error in (?:building|running):$")
+_TRIAL_RESULT = re.compile(r"GFLOPS: [\d.]+/[\d.]+\s+result: |error_type:\w+Error")
 
 
 class Failure(NamedTuple):
@@ -18,7 +21,7 @@ class Failure(NamedTuple):
     number: int
     text: str
     frame: str | None
-    is_aftermath: bool
+    is_aftermath: bool  # It says only that something failed, so any other error outranks it.
 
 
 class Quotation(NamedTuple):
@@ -35,6 +38,7 @@ class Case(NamedTuple):
     # The failure that remains once the errors up to a line are known to be harmless; -1: none are.
     failures: dict[int, Failure]
     is_one_failure: bool  # A traceback counts once, however many of its lines match.
+    is_trial: bool  # It is the result of one tuning trial.
     # The lines that this case counts, with their kinds. Another chunk counts the others.
     owned: dict[int, sampling.Kind | None]
 
@@ -56,9 +60,16 @@ def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> di
             number=passage.lines[line].number,
             text=excerpt(passage.message(line)),
             frame=frame and excerpt(frame),
-            is_aftermath=passage.events[line].kind is Kind.AFTERMATH,
+            is_aftermath=passage.events[line].kind in (Kind.AFTERMATH, Kind.HEADER),
         )
     return failures
+
+
+def is_trial(passage: Passage, start: int) -> bool:
+    """MetaSchedule announces a trial's error a line or two above it; the others on its line."""
+    above = passage.lines[max(0, start - 2) : start]
+    is_announced = any(_ANNOUNCEMENT.search(line.text[-60:]) for line in above)
+    return is_announced or bool(_TRIAL_RESULT.search(passage.lines[start].text, 0, 400))
 
 
 def quote(file: str, passage: Passage, span: range) -> Quotation:

@@ -36,7 +36,7 @@ _ERRORS = (
     r"error while loading shared|command not found|Exception ignored in|Exception in thread",
     r"\bfatal(?: error)? *:|\berror (?:LNK|C|MSB)\d{3,5}|[\w)\]] ?: error ?(?::|#\d)|ptxas error",
     r"\.(?:cc|h|cu|mm):\d+: (?:Error|Fatal)|\[(?:ERROR|FATAL|CRITICAL)\]",
-    r"\b(?:ERROR|CRITICAL) ?[:|]",
+    r"\b(?:ERROR|CRITICAL) ?[:|]|[a-z]: Error [a-z]",
     r"\d (?:- )?(?:ERROR|CRITICAL) |double free or|free\(\): invalid|\d Killed  |BUILD FAILED",
 )
 _AFTERMATH = (

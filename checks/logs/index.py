@@ -16,9 +16,11 @@ from tvmdoctor.kb.table_files import read_table
 
 TVM_SIGN = (
     r"(?i)(?:^|[^a-z0-9+]|lib|auto|micro)tvm|mlc[-_.]?(?:llm|chat|ai)|tilelang|bitblas|web-?llm"
-    r"|\b(?:relay|relax|topi|nnvm)[./:]"
+    r"|\b(?:relay|relax|topi|nnvm)[./:]|RuntimeError: Compilation error:|/lib0\.o\b"
 )
 _TVM_LITERALS = ("tvm", "mlc", "tilelang", "bitblas", "webllm", "web-llm", "relay", "relax", "topi")
+# Tuners print a failed trial's error and go on. That is no failure while other trials succeed.
+GOOD_TRIAL = r"GFLOP[Ss]: *(?:[\d.]+ ?/ ?)?(?:[1-9]|0\.0*[1-9])"
 POINTER = r"(?P<path>(?:[A-Z]:)?[^\s'\":]*tvm_tuning_errors_\w+\.log)"
 
 Role = Literal["rule", "error", "anywhere", "release", "pointer"]
@@ -44,13 +46,17 @@ class _Stored(msgspec.Struct, array_like=True):
 class Index:
     def __init__(self, kb: KnowledgeBase) -> None:
         own = [Path(__file__), Path(__file__).with_name("events.py")]
-        versions = [hyperscan.__version__, *(os.stat(file).st_mtime_ns for file in own)]
+        versions = [
+            hyperscan.__file__,
+            hyperscan.__version__,
+            *(os.stat(file).st_mtime_ns for file in own),
+        ]
         stamp = kb.stamp + repr(versions).encode()
         packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
         stored = msgspec.msgpack.decode(packed, type=_Stored)
         self.sought, self.literals, self.users = stored.sought, stored.literals, stored.users
         try:
-            self.database = hyperscan.loadb(stored.database, hyperscan.HS_MODE_BLOCK)
+            self.database: Any = hyperscan.loadb(stored.database, hyperscan.HS_MODE_BLOCK)
             self.database.scratch = hyperscan.Scratch(self.database)
         except hyperscan.HyperscanError:  # A home folder shared with another kind of CPU.
             self.database = literal_database(dict(enumerate(self.literals)))
@@ -94,7 +100,8 @@ def _build(kb: KnowledgeBase) -> bytes:
         add(Sought(sign["text"], "release", tvm=sign.get("tvm")))
     for pattern, literals in ERROR_SIGNS:
         add(Sought(pattern, "error"), literals)
-    add(Sought(TVM_SIGN, "anywhere"), (*_TVM_LITERALS, "nnvm"))
+    add(Sought(TVM_SIGN, "anywhere"), (*_TVM_LITERALS, "nnvm", "compilation error:", "/lib0.o"))
+    add(Sought(GOOD_TRIAL, "anywhere"))
     add(Sought(POINTER, "pointer"))
     database = hyperscan.dumpb(literal_database(dict(enumerate(users))))
     return msgspec.msgpack.encode(_Stored(sought, list(users), list(users.values()), database))

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tvmdoctor.checks.logs.cases import Case, Failure, shape
-from tvmdoctor.checks.logs.index import TVM_SIGN
+from tvmdoctor.checks.logs.index import GOOD_TRIAL, TVM_SIGN
 from tvmdoctor.checks.logs.matching import Claim
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Confidence, Evidence, Observation, Severity, Unexplained
 from tvmdoctor.kb.rule import Match
 
+NO_RESULTS = "all-trials-fail"
 _MOST_EVIDENCE = 6
 
 
@@ -27,10 +28,13 @@ class Resolution:
         self._aftermath: set[str] = set()
         self._counts: dict[int, float] = {}
         self.reached: set[tuple[str, int]] = set()  # (rule, the place of the match)
+        tuning_works = GOOD_TRIAL in self._signs and not any(
+            claim.rule == NO_RESULTS for group in claims for claim in group
+        )
         for case, standing in zip(scanner.cases, claims, strict=True):
-            winners = self._winners(standing)
-            self._observe(case, winners)
-            if failure := self._remaining_failure(case, winners):
+            winners, is_harmless = self._winners(standing), tuning_works and case.is_trial
+            self._observe(case, winners, is_harmless)
+            if not is_harmless and (failure := self._remaining_failure(case, winners)):
                 self._leave_unexplained(case, failure)
 
     def observations(self) -> list[Observation]:
@@ -89,7 +93,7 @@ class Resolution:
             and (errors or claim.line not in taken)
         ]
 
-    def _observe(self, case: Case, claims: list[Claim]) -> None:
+    def _observe(self, case: Case, claims: list[Claim], is_harmless: bool) -> None:
         groups: dict[tuple[object, ...], list[Claim]] = {}
         ranked = sorted(claims, key=lambda c: (self._confidence(c) == "possible", -c.weight))
         for claim in ranked:
@@ -110,10 +114,10 @@ class Resolution:
                 rule=best.rule,
                 confidence=self._confidence(best),
                 values=values | best.values,
-                severity=match.severity,
+                severity="info" if is_harmless else match.severity,
                 weight=best.weight,
             )
-            key = (*subject_key, best.place, fresh.confidence)
+            key = (*subject_key, best.place, fresh.confidence, is_harmless)
             seen = self._observations.setdefault(key, fresh)
             known = Counter(shape(line.text) for line in seen.evidence)
             for number, text in (line for claim in group for line in claim.evidence):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tvmdoctor.checks.logs.cases import Case, Quotation, failures_of, quote, shape
+from tvmdoctor.checks.logs.cases import Case, Quotation, failures_of, is_trial, quote, shape
 from tvmdoctor.checks.logs.dialects import as_python
 from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.index import Index
@@ -112,7 +112,9 @@ class Scanner:
                 used.update(line for failure in failures.values() for line in failure.lines)
                 owned = {i: kinds.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
                 is_one = isinstance(group, Incident) and (group.has_exception or group.is_traceback)
-                self.cases.append(Case(name, claims, failures, is_one, owned))
+                self.cases.append(
+                    Case(name, claims, failures, is_one, is_trial(passage, span[0]), owned)
+                )
                 problems = [claim.rule for claim in claims]
                 problem = frozenset(problems or (shape(f.text) for f in failures.values()))
                 if problem not in self.quotations and len(self.quotations) < _MOST_QUOTATIONS:

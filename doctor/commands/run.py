@@ -53,7 +53,7 @@ def command(
             print(printable(f"tvmdoctor: {words[0]}: {error.strerror}"), file=sys.stderr)
             missing = isinstance(error, FileNotFoundError)
             raise typer.Exit(_NOT_FOUND if missing else _NOT_RUNNABLE) from None
-        with show_progress() as progress:
+        with show_progress(wanted=status != 0) as progress:
             report = explain_run(
                 invocation.kb, words, status, output, check=not no_check, on_step=progress.step
             )

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from tvmdoctor.render.plain import printable, without_workflow_commands
 
 _SPECIAL = re.compile(
-    r"[\\`*\[\]<>|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=:]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
+    r"[\\`*\[\]<>|~$&#]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"
+    r"|^[-+=:]|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
 )
 # Forums turn these into notifications and links, and no backslash stops them.
 _LIVE = re.compile(r"(?<!\w)@(?=\w)|(?<=\w):(?=//)|(?<=www)\.")

@@ -38,7 +38,7 @@ class Progress:
 
 
 @contextlib.contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(wanted: bool = True) -> Iterator[Progress]:
     progress, finished = Progress(), threading.Event()
 
     def draw() -> None:
@@ -51,7 +51,7 @@ def show_progress() -> Iterator[Progress]:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     drawer = threading.Thread(target=draw, daemon=True)
-    if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+    if wanted and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         drawer.start()
     try:
         yield progress

@@ -59,7 +59,7 @@ _SECRETS = re.compile(
 _LABELLED_SECRET = re.compile(
     r"(?i)((?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private|secret)[_-]?key"
     r"|[?&]sig(?:nature)?)(?:_id)?\\?['\"]? ?[=:] ?\\?['\"]?|--(?:token|password|api-key) "
-    r"|\b(?:Bearer|Authorization: (?:Basic|token)) )(?:(?<=')[^']+|(?<=\")[^\"]+|[^\s'\"&]+)"
+    r"|\b(?:Bearer|Authorization: (?:Basic|token)) )(?:(?<=')[^']{3,}|(?<=\")[^\"]{3,}|[^\s'\"&]{3,})"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/@]{1,300}@")
 _IPV4 = re.compile(r"(?<![\w.])(?<![=>]=)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\w)")

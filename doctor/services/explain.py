@@ -17,6 +17,11 @@ from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import SEVERITIES, Finding, Report
 from tvmdoctor.services.inputs import InputFindings, examine_inputs
 
+NOTHING_RECOGNISED = (
+    "No line of the log looks like an error. If the job did fail, make sure that the log holds "
+    "its standard error (2>&1), or run it under `tvmdoctor run`."
+)
+
 
 class Environment(NamedTuple):
     """Where the facts come from: a snapshot, or else a look at an interpreter."""
@@ -107,6 +112,14 @@ def explain(
 
 
 def _report(inputs: InputFindings, findings: list[Finding]) -> Report:
+    if inputs.unexplained and not any(finding.severity == "error" for finding in findings):
+        # The first finding is read as the root cause. Of a failure that no rule knows, a mere
+        # warning in the same log is no more than a guess.
+        for finding in findings:
+            if finding.confidence == "likely":
+                finding.confidence = "possible"
+    if inputs.logs_read and not (inputs.observations or inputs.unexplained):
+        inputs.notes.append(NOTHING_RECOGNISED)
     return Report(
         findings=findings,
         unexplained=inputs.unexplained,

@@ -26,6 +26,7 @@ class InputFindings(Struct):
     notes: list[str] = []
     releases: Releases = ANY_RELEASE
     quotations: list[Quotation] = []
+    logs_read: int = 0
 
 
 class _Sorted(Struct):
@@ -51,23 +52,28 @@ def examine_inputs(
     """
     files, result = _sort(paths, with_logs), InputFindings()
     files.logs += captured or ()
-    logs_read = 0
     if files.logs:
         named = [path for path in files.logs if path not in files.found]
         found = [path for path in files.logs if path in files.found]
         logs = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
         result = InputFindings(logs.observations, logs.unexplained, notes=logs.notes)
         result.releases, result.quotations = logs.releases, logs.quotations
-        logs_read = len(logs.files)
-    if paths and not (logs_read or files.scripts or files.records):
+        result.logs_read = len(logs.files)
+    if paths and not (result.logs_read or files.scripts or files.records):
         kinds = "log, script or record file" if with_logs else "script or record file"
         raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")
     examined = Releases.of_version((facts or {}).get("tvm_version"))
     if result.releases.overlaps(examined):
         result.releases = result.releases.within(examined)
+    else:
+        facts = None  # They are those of another installation than the log's.
+    if any(seen.rule == "api-moved" for seen in result.observations):
+        from tvmdoctor.kb.moved_apis import fitted
+
+        result.observations = [fitted(seen, result.releases) for seen in result.observations]
     from_logs = tuple(result.observations)
     for script in files.scripts:
-        _add_script(result, script, from_logs, was_named=script not in files.found)
+        _add_script(result, script, from_logs, facts or {}, was_named=script not in files.found)
     if files.records:
         from tvmdoctor.checks.records.examination import examine_records
 
@@ -87,13 +93,17 @@ def examine_inputs(
 
 
 def _add_script(
-    result: InputFindings, path: Path, from_logs: Sequence[Observation], was_named: bool
+    result: InputFindings,
+    path: Path,
+    from_logs: Sequence[Observation],
+    facts: Mapping[str, str],
+    was_named: bool,
 ) -> None:
     from tvmdoctor.checks.scripts.examination import examine_script
 
     try:
         result.observations += examine_script(
-            path, releases=result.releases, log_observations=from_logs
+            path, releases=result.releases, log_observations=from_logs, facts=facts
         )
     except InputError as error:
         # A notebook's outputs, or the other files of a folder, still deserve an answer.

@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
+from tvmdoctor.checks.logs.resolution import NO_RESULTS
 from tvmdoctor.checks.process.command_line import identify
 from tvmdoctor.checks.process.passthrough import run_passing_through
 from tvmdoctor.checks.process.runner import death_notice
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.results import Finding, Report, Unexplained
-from tvmdoctor.services.explain import Environment, explain
+from tvmdoctor.services.explain import NOTHING_RECOGNISED, Environment, explain
 
-NO_RESULTS = "all-trials-fail"
 _RECENT_BYTES = 1 << 20
 _WATCH_SECONDS = 1.0
 _IDLE_SHARE = 50  # The watcher rests this many times as long as it works: timings are at stake.
@@ -152,7 +152,7 @@ def explain_run(
         report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
         if not report.unexplained and not any(f.severity == "error" for f in report.findings):
             report.unexplained = [Unexplained(file=None, line=None, text=ending(status))]
-    report.notes.insert(0, ending(status))
+    report.notes = [ending(status), *(n for n in report.notes if n != NOTHING_RECOGNISED)]
     return report
 
 

@@ -140,10 +140,10 @@ class Runner(autotvm.measure.measure.Runner):
     def get_build_kwargs(self):
         return {}
     def run(self, inputs, results):
-        time.sleep(0.2)
+        time.sleep(0.05)
         return results
 
-options = autotvm.measure_option(autotvm.LocalBuilder(n_parallel=4, build_func=no_linker), Runner())
+options = autotvm.measure_option(autotvm.LocalBuilder(n_parallel=1, build_func=no_linker), Runner())
 tuner = autotvm.tuner.RandomTuner(autotvm.task.create("add", (), "llvm"))
 tuner.tune(1000, options, callbacks=[autotvm.callback.progress_bar(1000)])
 """

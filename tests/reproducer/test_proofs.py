@@ -1,5 +1,6 @@
 """Every proof, on each real TVM to which it applies."""
 
+import contextlib
 import functools
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support.cli import require_program, tvmdoctor_json
 from tests.support.environments import ERAS, interpreter
 from tests.support.team_rules import rule_text, team_kb
+from tests.support.warm_python import can_start_warm, warm_python
 from tvmdoctor import exit_code
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.releases import Releases
@@ -21,6 +23,12 @@ def eras_of(proof):
     return [era for era in ERAS if Releases.parse(proof.tvm).overlaps(Releases.of_version(era))]
 
 
+@pytest.fixture(scope="session")
+def warm():
+    with contextlib.ExitStack() as servers:
+        yield functools.cache(lambda era: servers.enter_context(warm_python(interpreter(era))))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "proof", "era"),
@@ -30,10 +38,11 @@ def eras_of(proof):
         for era in eras_of(proof)
     ],
 )
-def test_the_mistake_fails_as_diagnosed_and_the_fix_passes(rule, proof, era, kb):
+def test_the_mistake_fails_as_diagnosed_and_the_fix_passes(rule, proof, era, kb, warm):
     for program in proof.programs:
         require_program(program)
-    report = run_proof(rule, proof, str(interpreter(era)), era, kb)
+    is_warm = all(can_start_warm(proof.source(fixed=fixed)) for fixed in (False, True))
+    report = run_proof(rule, proof, str(warm(era) if is_warm else interpreter(era)), era, kb)
     assert [step.status for step in report.steps] == ["passed", "passed"], report.steps
 
 

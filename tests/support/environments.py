@@ -22,7 +22,15 @@ RECIPES = {
     # A chip vendor's build of 0.9.dev0 is the only AutoTVM-era wheel. For tests only.
     "0.9": (
         ("3.8",),
-        ("hhb-tvm==2.4.5", "numpy<1.24", "tqdm", "tflite", "xgboost<1.6", "onnx<1.13"),
+        (
+            "hhb-tvm==2.4.5",
+            "numpy<1.24",
+            "tqdm",
+            "tflite",
+            "xgboost<1.6",
+            "setuptools<81",
+            "onnx<1.13",
+        ),
     ),
     "0.25": (MODERN_PYTHONS, ("apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", *TUNING)),
     "0.27": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", "onnx", *TUNING)),

@@ -20,7 +20,7 @@ _INDENT = " " * 9
 def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
     screen, verbose = Screen(stream), presentation.verbose
     for finding in report.findings:
-        if finding.severity != "info" or verbose or len(report.findings) == 1:
+        if finding.severity == "error":
             _finding(screen, finding, verbose)
     shown = report.unexplained if verbose else report.unexplained[:SHOWN_UNEXPLAINED]
     for error in shown:
@@ -30,7 +30,7 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
             screen.line(f"{hidden} more unexplained errors; --verbose shows them.")
         screen.paragraph("  Next   ", NEXT_STEP, label_style="bold")
         screen.line()
-    _asides(screen, report, verbose)
+    _lesser_findings(screen, report, verbose)
     for table in report.tables:
         if verbose or not table.verbose:
             _table(screen, table)
@@ -87,10 +87,13 @@ def _unexplained(screen: Screen, error: Unexplained) -> None:
     screen.line()
 
 
-def _asides(screen: Screen, report: Report, verbose: bool) -> None:
-    """One line each for what does not need action."""
-    brief = [] if verbose or len(report.findings) == 1 else report.findings
-    brief = [finding for finding in brief if finding.severity == "info"]
+def _lesser_findings(screen: Screen, report: Report, verbose: bool) -> None:
+    """Warnings in full; one line each for what needs no action, unless there is nothing else."""
+    in_full = verbose or (len(report.findings) == 1 and not report.unexplained)
+    brief = [] if in_full else [f for f in report.findings if f.severity == "info"]
+    for finding in report.findings:
+        if finding.severity != "error" and finding not in brief:
+            _finding(screen, finding, verbose)
     for finding in brief:
         screen.paragraph("info: ", f"{finding.title} ({finding.rule})", label_style="cyan")
     for ignored in report.ignored:

@@ -49,6 +49,7 @@ def test_native_backtraces_of_every_era_belong_to_their_error(backtrace, kb):
         "CMake Error at flux.cmake:3 (message):",
         "make: *** [all] Error 2",
         "KeyError: 0",
+        "tar: Error is not recoverable: exiting now",
         "Traceback (most recent call last):",
         '{"level": "error", "msg": "the flux is upside down"}',
     ],
@@ -101,6 +102,26 @@ def test_a_warning_beside_an_unknown_error_does_not_explain_it(kb, tmp_path):
     warning = "Cannot find config for target=llvm, workload=('dense.x86', 1). A fallback configuration is used\n"
     report = explain_bytes(kb, tmp_path, UNKNOWN + warning)
     assert (rules(report), len(report.unexplained)) == (["no-tuning-record"], 1)
+    assert report.findings[0].confidence == "possible"
+
+
+@pytest.mark.parametrize(
+    ("failed", "good"),
+    [
+        ("No: 1\tGFLOPS: 0.00/0.00\tresult: ", "No: 2\tGFLOPS: 8.1/8.1\tresult: MeasureResult()\n"),
+        (
+            "[Task #0: main] Trial #1: Error in building:\n",
+            "[Task #0: main] Trial #2: GFLOPs: 8.1.\n",
+        ),
+    ],
+)
+def test_a_failed_trial_is_harmless_while_others_succeed(failed, good, kb, tmp_path):
+    trials = failed + NOTHING_TO_EXPORT + failed + UNKNOWN
+    alone = explain_bytes(kb, tmp_path, trials)
+    assert (alone.findings[0].severity, len(alone.unexplained)) == ("error", 1)
+    among_good = explain_bytes(kb, tmp_path, trials + good)
+    assert ({f.severity for f in among_good.findings}, among_good.unexplained) == ({"info"}, [])
+    assert len(explain_bytes(kb, tmp_path, trials + good + UNKNOWN).unexplained) == 1
 
 
 def test_a_generic_error_is_only_possible_until_tvm_shows(kb, tmp_path):
