@@ -51,8 +51,13 @@ def script_for(experiment: Experiment, outcome: Outcome) -> str:
         'os.environ.setdefault("TOPHUB_LOCATION", "NONE")',
         "with tempfile.TemporaryDirectory() as folder:",
         "    os.chdir(folder)",
-        *(f"    print({name}(job), flush=True)" for name in actions),
     ]
+    calls = [f"    print({name}(job), flush=True)" for name in actions]
+    if "own_farm" in used:  # TVM cannot stop its servers once Python is shutting down.
+        stop = ["    for server in job.own_farm or ():", "        server.terminate()"]
+        calls = ["    try:", *(f"    {line}" for line in calls), "    finally:"]
+        calls += [f"    {line}" for line in stop]
+    main += calls
     comments = ["# " + ascii(line)[1:-1] for line in header]
     parts = ["\n".join(comments), "\n".join(imports), "\n".join(lines[ast.Assign]), *blocks]
     return "\n\n".join([*filter(None, parts), "\n    ".join(main)]) + "\n"

@@ -28,7 +28,7 @@ def tune_auto_scheduler(job: Job) -> str:
     ansor = tvm_module("auto_scheduler")
     trials: List[Trial] = []
 
-    class Collect(ansor.measure.PythonBasedMeasureCallback):  # type: ignore[misc]
+    class Collect(ansor.measure.PythonBasedMeasureCallback):  # type: ignore[misc, name-defined]
         def callback(self, policy: Any, inputs: Any, results: Any) -> None:
             for result in results:
                 error = "{}\n{}".format(result, result.error_msg)

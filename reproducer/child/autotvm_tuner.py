@@ -85,9 +85,8 @@ def train_autotvm_cost_model(job: Job) -> str:
     announce("training AutoTVM's XGBoost cost model")
     try:
         __import__("xgboost")
-        model_class = tvm_module("autotvm.tuner.xgboost_cost_model").XGBoostCostModel
-        model = model_class(job.autotvm_task[0], "itervar", "rank", num_threads=1)
-        model.fit(list(range(8)), list(range(1, 9)), 4)
+        tuner = tvm_module("autotvm").tuner.XGBTuner(job.autotvm_task[0], num_threads=1)
+        tuner.cost_model.fit(list(range(8)), list(range(1, 9)), 4)
     except Exception as error:
         if job.full:
             raise

@@ -73,7 +73,7 @@ def tune_meta_schedule(job: Job) -> str:
     trials: List[Trial] = []
     derived_object = getattr(ms, "derived_object", None) or tvm_module("ir.utils").derived_object
 
-    class Collect(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc]
+    class Collect(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc, name-defined]
         def apply(self, scheduler: Any, task: Any, candidates: Any, builds: Any, runs: Any) -> None:
             for build, run in zip(builds, runs):
                 error = build.error_msg or run.error_msg

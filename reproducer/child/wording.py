@@ -2,7 +2,7 @@
 
 import re
 
-_RAISED = re.compile(r"[\w.]*(Error|Exception)\b.*?:")
+_RAISED = re.compile(r"[\w.]*(Error|Exception)\b.*?:|Compilation error:")
 _BOILERPLATE = re.compile(
     r"-{10}|An error occurred during|For more information|Traceback|Stack trace"
 )

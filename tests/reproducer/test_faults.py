@@ -25,7 +25,7 @@ def assert_fails(result, stage, rule, status="failed"):
 def run_saved(folder, era, env=None):
     """Run the one script that --save wrote, as a maintainer would: alone, without tvmdoctor."""
     (script,) = (folder / "bug").iterdir()
-    assert len(script.read_text().splitlines()) < 200
+    assert len(script.read_text().splitlines()) < 260
     return run_child(
         [interpreter(era), script],
         timeout=300,
@@ -193,7 +193,9 @@ def test_the_hidden_reason_of_each_failed_trial_is_shown(tmp_path):
         "tar",
         f'case "$*" in *tmp_func*) echo "quota of archives used up" >&2; exit 2;; esac\nexec {shutil.which("tar")} "$@"',
     )
-    result = reproduce(tmp_path, "0.9", "--stage", "tune", env={"PATH": path_with(tmp_path)})
+    env = {"PATH": path_with(tmp_path)}
+    result = reproduce(tmp_path, "0.9", "--stage", "tune", "--save", "bug", env=env)
+    assert "quota of archives used up" in run_saved(tmp_path, "0.9", env).output
     assert (result.code, result.broken) == (1, {"tune": "failed"}), result
     assert result.details["tune"] == "AutoTVM: 0 of 3 trials valid"
     rows = result.document["tables"][0]["rows"]

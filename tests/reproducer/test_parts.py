@@ -119,6 +119,11 @@ def test_the_telling_line_skips_traces_and_banners():
     )
 
 
+def test_the_telling_line_skips_the_source_that_a_compiler_rejects():
+    text = "RuntimeError: #ifdef X\n#endif\nCompilation error:\nnvcc fatal: no such GPU"
+    assert telling_line(text) == "Compilation error: nvcc fatal: no such GPU"
+
+
 def test_names_are_unique_across_the_child_code():
     """A saved script holds definitions from several modules."""
     statements = [
