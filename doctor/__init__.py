@@ -1,4 +1,4 @@
-"""A diagnostic assistant for Apache TVM. docs/api.md describes what is exported here."""
+"""A diagnostic assistant for Apache TVM. docs/formats.md describes what is exported here."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

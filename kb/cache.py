@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+MOST_ENTRIES = 60
+
 
 def cached(name: str, stamp: bytes, build: Callable[[], bytes]) -> bytes:
     """Return what `build` made for this `stamp`, building it if it is not stored."""
@@ -23,6 +25,8 @@ def cached(name: str, stamp: bytes, build: Callable[[], bytes]) -> bytes:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if _is_private(folder):
                 _replace(folder / name, header + _checksum(data) + data)
+                with contextlib.suppress(OSError):
+                    _prune(folder)
                 break
     return data
 
@@ -38,6 +42,12 @@ def _replace(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _prune(folder: Path) -> None:
+    """Each install and each set of rule folders has entries of its own."""
+    for path in sorted(folder.iterdir(), key=os.path.getmtime)[:-MOST_ENTRIES]:
+        path.unlink()
 
 
 def _folders() -> Iterator[Path]:

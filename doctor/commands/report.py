@@ -35,7 +35,7 @@ def command(
     kb: options.KbOption = None,
     config: options.ConfigOption = None,
 ) -> None:
-    """Write a redacted bug report in Markdown, for TVM's forum or tracker."""
+    """Write a redacted bug report for TVM's forum or tracker."""
     if reproduce and snapshot:
         raise InputError("--reproduce runs on this machine, so it does not go with --snapshot")
     if output and output.is_file():

@@ -57,9 +57,11 @@ _SECRETS = re.compile(
     r"|(?<![\w+/])(?=[\w+/]{0,63}\d)(?!_Z)[A-Za-z0-9+/]{64}(?![\w+/])(?<![0-9a-f]{64})$"
 )
 _LABELLED_SECRET = re.compile(
-    r"(?i)((?:token|secret|passw(?:or)?d|passphrase|credentials?|(?:api|access|private|secret)[_-]?key"
+    r"(?i)((?:token|secret|passw(?:or)?d|passphrase|credentials?"
+    r"|(?:api|access|private|secret)[_-]?key"
     r"|[?&]sig(?:nature)?)(?:_id)?\\?['\"]? ?[=:] ?\\?['\"]?|--(?:token|password|api-key) "
-    r"|\b(?:Bearer|Authorization: (?:Basic|token)) )(?:(?<=')[^']{3,}|(?<=\")[^\"]{3,}|[^\s'\"&]{3,})"
+    r"|\b(?:Bearer|Authorization: (?:Basic|token)) )"
+    r"(?:(?<=')[^']{3,}|(?<=\")[^\"]{3,}|[^\s'\"&]{3,})"
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/@]{1,300}@")
 _IPV4 = re.compile(r"(?<![\w.])(?<![=>]=)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\w)")
