@@ -9,6 +9,7 @@ GAP = 10  # Lines of prose after which an incident is over, unless its message i
 
 _FRAMES = (Kind.PYTHON_FRAME, Kind.NATIVE_FRAME)
 _ERRORS = (Kind.EXCEPTION, Kind.ERROR, Kind.AFTERMATH)
+_HEADINGS = ("Exception ignored ", "Exception in thread ")
 _TVM_FRAME = re.compile(r"(?i)[/\\](?:lib)?tvm(?:_ffi|_runtime)?[/\\.(]|tvm::|^tvm/")
 _PLUMBING = re.compile(r"_ffi/|tvm_ffi/|LogFatal|LogMessage|Backtrace|\(\+0x|TVMFuncCall|/ffi/")
 
@@ -26,7 +27,9 @@ class Incident:
         self.awaits_exception = self.awaits_header = self.is_open = False
         self.last_event = start
 
-    def accepts(self, index: int, kind: Kind) -> bool:
+    def accepts(self, index: int, kind: Kind, text: str) -> bool:
+        if text.startswith(_HEADINGS):
+            return False
         if kind is Kind.RECORD:
             return self.awaits_exception and index - self.last_event <= GAP
         if index - self.last_event > GAP and not self.is_open:
@@ -44,7 +47,7 @@ class Incident:
                 self.source.add(index)
             return
         self.last_event = index
-        self.awaits_header = event.kind is Kind.CHAIN or text.startswith("Exception ")
+        self.awaits_header = event.kind is Kind.CHAIN or text.startswith(_HEADINGS)
         if event.kind is Kind.CHAIN:
             self.links.append(index)
         if event.kind in _FRAMES:
@@ -70,7 +73,7 @@ class Passage:
         for index, line in enumerate(lines):
             due = bool(current and current.awaits_exception and index - current.last_event <= GAP)
             event = classify(line.text, due)
-            if current and not current.accepts(index, event.kind):
+            if current and not current.accepts(index, event.kind, line.text):
                 current = None
             if current is None and event.kind not in (Kind.OTHER, Kind.RECORD):
                 current = Incident(index)

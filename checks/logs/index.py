@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, Literal
 
 import hyperscan
 import msgspec
 
-from tvmdoctor.checks.logs.events import ERROR_SIGNS
+from tvmdoctor.checks.logs import events
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.cache import cached
 from tvmdoctor.kb.patterns import required_literals
@@ -45,13 +44,8 @@ class _Stored(msgspec.Struct, array_like=True):
 
 class Index:
     def __init__(self, kb: KnowledgeBase) -> None:
-        own = [Path(__file__), Path(__file__).with_name("events.py")]
-        versions = [
-            hyperscan.__file__,
-            hyperscan.__version__,
-            *(os.stat(file).st_mtime_ns for file in own),
-        ]
-        stamp = kb.stamp + repr(versions).encode()
+        inputs = [__file__, events.__file__, hyperscan.__file__]
+        stamp = kb.stamp + repr([os.stat(file).st_mtime_ns for file in inputs]).encode()
         packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
         stored = msgspec.msgpack.decode(packed, type=_Stored)
         self.sought, self.literals, self.users = stored.sought, stored.literals, stored.users
@@ -98,7 +92,7 @@ def _build(kb: KnowledgeBase) -> bytes:
         add(Sought(pattern, "anywhere"))
     for sign in read_table("eras").get("signs", []):
         add(Sought(sign["text"], "release", tvm=sign.get("tvm")))
-    for pattern, literals in ERROR_SIGNS:
+    for pattern, literals in events.ERROR_SIGNS:
         add(Sought(pattern, "error"), literals)
     add(Sought(TVM_SIGN, "anywhere"), (*_TVM_LITERALS, "nnvm", "compilation error:", "/lib0.o"))
     add(Sought(GOOD_TRIAL, "anywhere"))

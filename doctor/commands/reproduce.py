@@ -58,7 +58,7 @@ def command(
     redact: options.RedactOption = False,
     verbose: options.VerboseOption = False,
 ) -> None:
-    """Run a tiny job through each layer of your TVM, to find the one that is broken."""
+    """Run a tiny job through each layer of TVM, to find the broken one."""
     from tvmdoctor.services.reproduce import reproduce
 
     invocation = Invocation(format, fail_on, kb, config, redact, verbose)

@@ -37,7 +37,7 @@ def command(
     config: options.ConfigOption = None,
     redact: options.RedactOption = False,
 ) -> None:
-    """Save an environment's facts, for check --snapshot and check --baseline."""
+    """Save an environment's facts, to judge elsewhere or later."""
     settings = load_config(KnowledgeBase(kb or ()), config)
     questions = ask(target or settings.targets, need or settings.needs, tracker, rpc, key)
     if standalone:

@@ -68,10 +68,9 @@ def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
 
 
 def _evidence(screen: Screen, label: str, source: Evidence | Unexplained, whole: bool) -> None:
-    text = located(source)
-    room = 3 * (screen.width - len(label)) - 30
-    if not whole and len(text) > room:
-        text = text[:room] + "..."
+    text, room = located(source), 2 * (screen.width - len(label)) + 20
+    if not whole and len(source.text) > room:
+        text = text[: room - len(source.text)] + "..."
     screen.paragraph(label, text, label_style="bold")
 
 
