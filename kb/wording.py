@@ -1,5 +1,6 @@
 """A rule's wording, fitted to one case: its values, the facts and the TVM release."""
 
+import re
 from collections.abc import Mapping
 
 from tvmdoctor.kb.conditions import holds
@@ -13,6 +14,7 @@ ALL_RULED_OUT = (
     "The facts of the examined environment rule out every known cause. "
     "The log may come from another environment, or from before a change."
 )
+_PIP = re.compile(r"(?:python|\{\{fact\.python\|or:python\}\}) -m pip ")
 
 
 def word(rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Releases) -> Finding:
@@ -31,7 +33,10 @@ def word(rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Rele
     if len(standing) < len(relevant) and not standing and seen.confidence != "confirmed":
         causes, confidence = [ALL_RULED_OUT], "possible"
     fixes = [
-        Fix(text, fill_command(fix.command, values) if fix.command else None)
+        Fix(
+            text,
+            fill_command(_for_interpreter(fix.command, facts), values) if fix.command else None,
+        )
         for fix in rule.fixes
         if _is_relevant(fix, values, releases)
         and not _is_ruled_out(fix, values)
@@ -50,6 +55,16 @@ def word(rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Rele
         values=seen.values,
         proof=f"tvmdoctor reproduce {rule.id}" if provable else None,
     )
+
+
+def _for_interpreter(command: str, facts: Mapping[str, str]) -> str:
+    """A package must go into the examined environment, by a tool that is there."""
+    if "python" not in facts or not (pip := _PIP.match(command)):
+        return command
+    arguments = command[pip.end() :]
+    if facts.get("installer") == "uv" and arguments.startswith("install"):
+        return "uv pip " + arguments.replace("install", "install --python {{fact.python}}", 1)
+    return "{{fact.python}} -m pip " + arguments
 
 
 def _is_plain(cause: Cause) -> bool:

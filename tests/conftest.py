@@ -3,12 +3,13 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.support.environments import Unavailable
+from tests.support.environments import Unavailable, put_nvcc_on_path
 from tvmdoctor.kb.base import KnowledgeBase
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+put_nvcc_on_path()
 os.environ["TOPHUB_LOCATION"] = "NONE"
 for variable in ("TVMDOCTOR_PYTHON", "TVMDOCTOR_KB", "COLUMNS"):
     os.environ.pop(variable, None)

@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing of the parsers. Not part of the test run; it needs `pip install atheris`.
+"""Coverage-guided fuzzing of the parsers. It needs atheris, and is not part of the test run.
 
     python -m tests.fuzz log|records|target|config|snapshot [libFuzzer options]
 

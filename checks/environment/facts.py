@@ -14,6 +14,7 @@ def facts_of(case: Case) -> dict[str, str]:
         "python": host.python,
         "python_version": host.python_version,
         "python_arch": host.python_arch,
+        "installer": host.installer,
         "os": host.os,
         "hardware_arch": host.hardware_arch,
         "host_triple": machine.triple(snapshot),

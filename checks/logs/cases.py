@@ -73,7 +73,10 @@ def is_trial(passage: Passage, start: int) -> bool:
 
 
 def quote(file: str, passage: Passage, span: range) -> Quotation:
-    lines = [excerpt(passage.lines[index].text) for index in span]
+    incident = passage.incident_at[span[0]]
+    indents = dict.fromkeys(incident.source, "    ") if incident else {}
+    indents |= dict.fromkeys(incident.frames, "  ") if incident else {}
+    lines = [indents.get(index, "") + excerpt(passage.lines[index].text) for index in span]
     if len(lines) > _QUOTED_HEAD + _QUOTED_TAIL:
         gap = f"[{len(lines) - _QUOTED_HEAD - _QUOTED_TAIL} lines left out]"
         lines = [*lines[:_QUOTED_HEAD], gap, *lines[-_QUOTED_TAIL:]]

@@ -66,6 +66,7 @@ class Host(Section, kw_only=True):
     python: str
     python_version: str
     python_arch: str
+    installer: str | None = None
     variables: dict[str, str] = {}
     cores: int | None = None
     allowed_cores: int | None = None

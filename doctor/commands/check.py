@@ -11,15 +11,6 @@ from tvmdoctor.commands.invocation import Invocation
 from tvmdoctor.render.progress import show_progress
 from tvmdoctor.services.check import check
 
-TrackerOption = Annotated[
-    str | None, Option("--tracker", metavar="H:P", help="An RPC tracker, with all its servers.")
-]
-RpcOption = Annotated[str | None, Option("--rpc", metavar="H:P", help="An RPC server.")]
-KeyOption = Annotated[str | None, Option("--key", metavar="K", help="The RPC device key.")]
-TimeoutOption = Annotated[
-    float, Option("--timeout", metavar="SECONDS", help="The limit for each step of a probe.")
-]
-
 
 def command(
     paths: Annotated[
@@ -29,16 +20,14 @@ def command(
     python: options.PythonOption = None,
     target: options.TargetOption = None,
     need: options.NeedOption = None,
-    tracker: TrackerOption = None,
-    rpc: RpcOption = None,
-    key: KeyOption = None,
-    snapshot: Annotated[
-        Path | None, Option("--snapshot", metavar="F", help="Judge a snapshot, not this machine.")
-    ] = None,
+    tracker: options.TrackerOption = None,
+    rpc: options.RpcOption = None,
+    key: options.KeyOption = None,
+    snapshot: options.SnapshotOption = None,
     baseline: Annotated[
         Path | None, Option("--baseline", metavar="F", help="Show what changed since a snapshot.")
     ] = None,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
     format: options.FormatOption = options.Format.text,
     fail_on: options.FailOnOption = None,
     kb: options.KbOption = None,

@@ -24,9 +24,7 @@ def command(
         bool,
         Option("--check", help="Also examine this environment, to confirm or rule out causes."),
     ] = False,
-    snapshot: Annotated[
-        Path | None, Option("--snapshot", metavar="F", help="Take the facts from a snapshot.")
-    ] = None,
+    snapshot: options.SnapshotOption = None,
     python: options.PythonOption = None,
     target: options.TargetOption = None,
     need: options.NeedOption = None,

@@ -49,3 +49,12 @@ NeedOption = Annotated[
     list[str] | None,
     Option("--need", metavar="NAME", help="A feature that must work, such as tuning. Repeatable."),
 ]
+SnapshotOption = Annotated[
+    Path | None, Option("--snapshot", metavar="F", help="Take the facts from a snapshot.")
+]
+TrackerOption = Annotated[str | None, Option("--tracker", metavar="H:P", help="An RPC tracker.")]
+RpcOption = Annotated[str | None, Option("--rpc", metavar="H:P", help="An RPC server.")]
+KeyOption = Annotated[str | None, Option("--key", metavar="K", help="The RPC device key.")]
+TimeoutOption = Annotated[
+    float, Option("--timeout", metavar="SECONDS", help="The limit for each step of a probe.")
+]

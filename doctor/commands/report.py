@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tvmdoctor.commands import options
+from tvmdoctor.commands.documents import write_document
 from tvmdoctor.commands.invocation import Invocation
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.render.bug_report import bug_report
@@ -26,9 +27,7 @@ def command(
     reproduce: Annotated[
         bool, Option("--reproduce", help="Run the minimal experiments too, and add their result.")
     ] = False,
-    snapshot: Annotated[
-        Path | None, Option("--snapshot", metavar="F", help="Take the facts from a snapshot.")
-    ] = None,
+    snapshot: options.SnapshotOption = None,
     python: options.PythonOption = None,
     target: options.TargetOption = None,
     need: options.NeedOption = None,
@@ -57,12 +56,6 @@ def command(
             experiment = run_stages(
                 invocation.kb, python=python, targets=targets, on_step=progress.step
             )
-    text = bug_report(*explanation, experiment)
-    if output is None:
-        sys.stdout.write(text)
-        return
-    try:
-        output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}") from None
-    print(printable(f"Wrote {output}. Read it before you post it."), file=sys.stderr)
+    write_document(bug_report(*explanation, experiment), output)
+    if output:
+        print(printable(f"Wrote {output}. Read it before you post it."), file=sys.stderr)

@@ -16,13 +16,9 @@ def command(
     ] = None,
     python: options.PythonOption = None,
     target: options.TargetOption = None,
-    tracker: Annotated[
-        str | None, Option("--tracker", metavar="H:P", help="Run and tune through this tracker.")
-    ] = None,
-    rpc: Annotated[
-        str | None, Option("--rpc", metavar="H:P", help="Run on this RPC server.")
-    ] = None,
-    key: Annotated[str | None, Option("--key", metavar="K", help="The device's RPC key.")] = None,
+    tracker: options.TrackerOption = None,
+    rpc: options.RpcOption = None,
+    key: options.KeyOption = None,
     record: Annotated[
         str | None,
         Option("--record", metavar="F[:LINE]", help="Rebuild and measure a failed trial of yours."),

@@ -9,7 +9,7 @@ from typer import Option
 from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT, ask
 from tvmdoctor.checks.process.interpreter import choose_interpreter
 from tvmdoctor.commands import options
-from tvmdoctor.commands.check import KeyOption, RpcOption, TimeoutOption, TrackerOption
+from tvmdoctor.commands.documents import write_document
 from tvmdoctor.gate.config import load_config
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
@@ -25,14 +25,14 @@ def command(
     python: options.PythonOption = None,
     target: options.TargetOption = None,
     need: options.NeedOption = None,
-    tracker: TrackerOption = None,
-    rpc: RpcOption = None,
-    key: KeyOption = None,
+    tracker: options.TrackerOption = None,
+    rpc: options.RpcOption = None,
+    key: options.KeyOption = None,
     standalone: Annotated[
         bool,
         Option("--standalone", help="Write a script that takes the snapshot on bare Python 3.6."),
     ] = False,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
     kb: options.KbOption = None,
     config: options.ConfigOption = None,
     redact: options.RedactOption = False,
@@ -43,7 +43,7 @@ def command(
     if standalone:
         if python or redact:
             raise InputError("--standalone examines nothing here, so no --python or --redact")
-        _write(probe_script(questions, timeout), output)
+        write_document(probe_script(questions, timeout), output)
         return
     interpreter = choose_interpreter(python)
     with show_progress() as progress:
@@ -57,14 +57,4 @@ def command(
         snapshot = redact_data(snapshot)
     else:
         print(printable(interpreter.describe()), file=sys.stderr)
-    _write(as_text(snapshot), output)
-
-
-def _write(text: str, output: Path | None) -> None:
-    if output is None or str(output) == "-":
-        sys.stdout.write(text)
-        return
-    try:
-        output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}") from None
+    write_document(as_text(snapshot), output)

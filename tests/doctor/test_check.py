@@ -48,7 +48,7 @@ def test_misuse_gets_one_line(tmp_path, arguments, reason):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "code", "words"),
-    [("0.9", 0, ""), ("no-tvm", 1, "pip install apache-tvm")],
+    [("0.9", 0, ""), ("no-tvm", 1, " apache-tvm==")],
 )
 def test_exit_codes_on_real_installs(tmp_path, name, code, words):
     status, document = tvmdoctor_json("check", "--python", interpreter(name), cwd=tmp_path)

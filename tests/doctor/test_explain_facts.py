@@ -1,11 +1,14 @@
 """`explain` joined with the facts of an environment, and the Python API."""
 
+import os
+import subprocess
+
 import msgspec
 import pytest
 
 import tvmdoctor as api
-from tests.support.cli import ROOT, advice, tvmdoctor, tvmdoctor_json
-from tests.support.environments import interpreter
+from tests.support.cli import ROOT, TVMDOCTOR, advice, tvmdoctor, tvmdoctor_json
+from tests.support.environments import MODERN_PYTHONS, find_python, interpreter, uv
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES, NOTHING_TO_EXPORT
 
 SNAPSHOTS = ROOT / "tests" / "checks" / "environment" / "snapshots"
@@ -92,3 +95,14 @@ def test_the_api_takes_text_and_raises_on_bad_input():
         api.explain("no-such.log")
     with pytest.raises(api.InputError, match="text: empty"):
         api.explain(text="")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [[], ["--seed"]], ids=["uv", "pip"])
+def test_the_printed_install_command_gives_a_healthy_tvm(seed, tmp_path):
+    uv("venv", *seed, "--python", find_python(*MODERN_PYTHONS), tmp_path / "my env")
+    check = ("check", "--python", tmp_path / "my env")
+    command = tvmdoctor_json(*check)[1]["findings"][0]["fixes"][0]["command"]
+    path = f"{os.path.dirname(TVMDOCTOR)}:{os.environ['PATH']}"
+    subprocess.run(command, shell=True, check=True, env=os.environ | {"PATH": path})
+    assert tvmdoctor(*check).returncode == 0

@@ -15,6 +15,7 @@ from pathlib import Path
 CACHE = Path(os.environ.get("TVMDOCTOR_TEST_CACHE") or Path.home() / ".cache" / "tvmdoctor-tests")
 TUNING = ("cloudpickle", "psutil", "tornado", "xgboost-cpu")
 TVM_0_27 = "apache-tvm==0.27.0.post1"
+PYTHONS = ("3.6", "3.8", "3.10", "3.13")
 MODERN_PYTHONS = ("3.11", "3.12", "3.13", "3.10")
 
 # name: (Python versions that will do, requirements)
@@ -47,18 +48,47 @@ class Unavailable(Exception):
 
 @functools.cache
 def find_python(*versions):
-    """Return a working interpreter of one of `versions`, from PATH, pyenv, uv or the cache."""
+    """Return a working interpreter of one of `versions`, from PATH, pyenv or the cache."""
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
     for version in versions:
         candidates = [
             *sorted(pyenv.glob(f"{version}.*/bin/python")),
             CACHE / f"python-{version}" / "bin" / "python",
+            *CACHE.glob(f"uv-pythons/cpython-{version}.*/bin/python"),
             shutil.which(f"python{version}"),
         ]
         for candidate in filter(None, candidates):
             if _starts(candidate):
                 return Path(candidate)
     raise Unavailable(f"Python {' or '.join(versions)} is not installed")
+
+
+def provide_python(version):
+    """Install a missing Python into the cache, from conda-forge or else with uv."""
+    try:
+        return find_python(version)
+    except Unavailable:
+        folder = CACHE / f"python-{version}"
+    if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        create = [conda, "create", "-qy", "-p", folder, "--override-channels", "-c", "conda-forge"]
+        subprocess.run([*create, f"python={version}"], stdout=subprocess.DEVNULL)
+    else:
+        uv("python", "install", "--no-bin", "--install-dir", CACHE / "uv-pythons", version)
+    return find_python(version)
+
+
+def provide_nvcc():
+    """Without a CUDA toolkit, take nvcc from NVIDIA's wheels. It compiles without a GPU."""
+    if not shutil.which("nvcc"):
+        parts = ("cuda-nvcc", "cuda-runtime", "cuda-cccl", "cuda-crt", "nvvm")
+        build("nvcc", MODERN_PYTHONS, tuple(f"nvidia-{part}==13.0.*" for part in parts))
+        put_nvcc_on_path()
+    return shutil.which("nvcc")
+
+
+def put_nvcc_on_path():
+    for folder in CACHE.glob("nvcc/lib/*/site-packages/nvidia/cu13/bin"):
+        os.environ["PATH"] += f"{os.pathsep}{folder}"
 
 
 def _starts(python):
@@ -106,8 +136,10 @@ def site_packages(python):
 
 
 if __name__ == "__main__":
-    for name in RECIPES:
+    needs = {f"Python {v}": functools.partial(provide_python, v) for v in PYTHONS}
+    needs |= {name: functools.partial(interpreter, name) for name in RECIPES}
+    for name, provide in (needs | {"nvcc": provide_nvcc}).items():
         try:
-            print(f"{name:18}{interpreter(name)}", flush=True)
+            print(f"{name:18}{provide()}", flush=True)
         except Unavailable as reason:
             print(f"{name:18}unavailable: {reason}", flush=True)

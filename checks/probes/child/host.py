@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import mmap
 import os
 import platform
@@ -38,6 +39,7 @@ def probe(request: Data) -> None:
         python=sys.executable,
         python_version=platform.python_version(),
         python_arch=python_arch(),
+        installer=_installer(),
         variables={name: os.environ[name] for name in VARIABLES if os.environ.get(name)},
     )
     with step("resources"):
@@ -169,3 +171,9 @@ def _rocm() -> Data:
             code = int(found.group(1))
             archs.append("gfx{}{:x}{:x}".format(code // 10000, code // 100 % 100, code % 100))
     return {"driver": os.access("/dev/kfd", os.R_OK | os.W_OK), "archs": archs}
+
+
+def _installer() -> Optional[str]:
+    if importlib.util.find_spec("pip"):
+        return "pip"
+    return "uv" if "\nuv = " in (read(os.path.join(sys.prefix, "pyvenv.cfg")) or "") else None

@@ -23,7 +23,7 @@ def only_on_path(folder, monkeypatch, *programs):
 
 def test_no_tvm(kb):
     report = checked(kb, interpreter("no-tvm"), needs=["tuning"], targets=["llvm"])
-    assert_first(report, "tvm-not-installed", "pip install apache-tvm==")
+    assert_first(report, "tvm-not-installed", "pip install", "apache-tvm==")
     assert (statuses(report)["import"], statuses(report)["tuning"]) == ("failed", "skipped")
 
 
