@@ -55,6 +55,7 @@ def _name(name: str, as_attribute: bool) -> Verdict:
         "name": name,
         "usual": "yes" if having else "",
         "close": _close(parent, last),
+        "nested": f"{parent}.nn.{last}" if last in history.members(f"{parent}.nn") else "",
     }
 
 
