@@ -69,7 +69,13 @@ def is_trial(passage: Passage, start: int) -> bool:
     """MetaSchedule announces a trial's error a line or two above it; the others on its line."""
     above = passage.lines[max(0, start - 2) : start]
     is_announced = any(_ANNOUNCEMENT.search(line.text[-60:]) for line in above)
-    return is_announced or bool(_TRIAL_RESULT.search(passage.lines[start].text, 0, 400))
+    if is_announced or _TRIAL_RESULT.search(passage.lines[start].text, 0, 400):
+        return True
+    # AutoTVM then prints the start of the error's own message: a native backtrace.
+    previous = passage.incident_at[start - 1] if start else None
+    kinds = [event.kind for event in passage.events[start : start + 2]]
+    is_echo = kinds == [Kind.HEADER, Kind.NATIVE_FRAME]
+    return bool(previous and is_echo and _TRIAL_RESULT.search(passage.lines[previous.start].text))
 
 
 def quote(file: str, passage: Passage, span: range) -> Quotation:

@@ -1,7 +1,7 @@
 """Rewrites the tracebacks of IPython and pytest as Python prints them.
 
-Both list the source around each frame. That text is dropped: a `raise` that did not run
-must not be taken for an error.
+Both list the source around each frame. That text is dropped: a `raise` that did not run must
+not be taken for an error. Nor must the messages in a kernel that was printed, so those go too.
 """
 
 import re
@@ -23,11 +23,18 @@ _PYTEST_FRAME = re.compile(r"(\S{1,400}\.(?:py|pxi)):(\d+):(?: in (\S+)| [\w.]+)
 _PYTEST_END = re.compile(r"={3,} |-{3,} Captured ")
 _PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+\.py(?:::| - )")
 _DEFINITION = re.compile(r"(?:async )?def (\w+)")
+# In LLVM IR, assembly, C and printed TIR.
+_KERNEL_MESSAGE = re.compile(
+    r"@[\w.$-]{1,200} = [a-z_ ]{0,60}constant |\.(?:asciz|ascii|string)\s|const char\* __tvm_assert"
+    r"|TVMAPISetLastError\(|TVMFFIErrorSetRaised\w*\(|assert\(.*\"\)$"
+    r"|assert .{0,400}?(?:\bT\.\w|num_args|[_.]code == |_type_index|dev_type|dev_id|metadata\[)"
+)
 
 
 def as_python(lines: Iterable[Line]) -> list[Line]:
     """Also strips indentation, which pasted logs often lose anyway."""
-    return list(_from_ipython(_from_pytest(lines)))
+    rewritten = _from_ipython(_from_pytest(lines))
+    return [line for line in rewritten if not _KERNEL_MESSAGE.match(line.text)]
 
 
 def _frame(line: Line, file: str, number: str | None, function: str | None) -> Line:

@@ -16,8 +16,11 @@ from tvmdoctor.kb.table_files import read_table
 TVM_SIGN = (
     r"(?i)(?:^|[^a-z0-9+]|lib|auto|micro)tvm|mlc[-_.]?(?:llm|chat|ai)|tilelang|bitblas|web-?llm"
     r"|\b(?:relay|relax|topi|nnvm)[./:]|RuntimeError: Compilation error:|/lib0\.o\b"
+    r"|Current/Best:"
 )
 _TVM_LITERALS = ("tvm", "mlc", "tilelang", "bitblas", "webllm", "web-llm", "relay", "relax", "topi")
+# These share code with TVM, and so some of its messages.
+RELATIVE_SIGN = r"MXNetError|libmxnet|DGLError|libdgl|XGBoostError|libxgboost"
 # Tuners print a failed trial's error and go on. That is no failure while other trials succeed.
 GOOD_TRIAL = r"GFLOP[Ss]: *(?:[\d.]+ ?/ ?)?(?:[1-9]|0\.0*[1-9])"
 POINTER = r"(?P<path>(?:[A-Z]:)?[^\s'\":]*tvm_tuning_errors_\w+\.log)"
@@ -94,7 +97,11 @@ def _build(kb: KnowledgeBase) -> bytes:
         add(Sought(sign["text"], "release", tvm=sign.get("tvm")))
     for pattern, literals in events.ERROR_SIGNS:
         add(Sought(pattern, "error"), literals)
-    add(Sought(TVM_SIGN, "anywhere"), (*_TVM_LITERALS, "nnvm", "compilation error:", "/lib0.o"))
+    add(
+        Sought(TVM_SIGN, "anywhere"),
+        (*_TVM_LITERALS, "nnvm", "compilation error:", "/lib0.o", "current/best:"),
+    )
+    add(Sought(RELATIVE_SIGN, "anywhere"))
     add(Sought(GOOD_TRIAL, "anywhere"))
     add(Sought(POINTER, "pointer"))
     database = hyperscan.dumpb(literal_database(dict(enumerate(users))))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tvmdoctor.checks.logs.cases import Case, Failure, shape
-from tvmdoctor.checks.logs.index import GOOD_TRIAL, TVM_SIGN
+from tvmdoctor.checks.logs.index import GOOD_TRIAL, RELATIVE_SIGN, TVM_SIGN
 from tvmdoctor.checks.logs.matching import Claim
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
@@ -67,6 +67,8 @@ class Resolution:
 
     def _confidence(self, claim: Claim) -> Confidence:
         match = self._match(claim)
+        if RELATIVE_SIGN in self._signs and TVM_SIGN not in self._signs and not self._from_tvm:
+            return "possible"
         shows_tvm = self._shows_tvm if claim.shows_tvm is None else claim.shows_tvm
         is_tvms = match.wording == "tvm" or shows_tvm or self._from_tvm
         return match.confidence if is_tvms else "possible"

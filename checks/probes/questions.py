@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from tvmdoctor.checks.devices import GPU_KINDS
 from tvmdoctor.checks.targets import Target, parse_target
 from tvmdoctor.kb.errors import InputError, did_you_mean
 from tvmdoctor.kb.table_files import read_table
 
 DEFAULT_TIMEOUT = 60.0
-PLAIN_TARGETS = ("llvm", "cuda", "opencl", "vulkan", "metal", "rocm")
+PLAIN_TARGETS = ("llvm", *GPU_KINDS)
 _ALIASES = {"metaschedule": "meta-schedule", "ansor": "auto-scheduler", "pytorch": "torch"}
 
 
@@ -32,6 +33,7 @@ class Questions(Struct, frozen=True, kw_only=True):
         return {
             "tool": tool,
             "timeout": timeout,
+            "devices": list(GPU_KINDS),
             "folders": list(folders),
             "targets": [
                 {

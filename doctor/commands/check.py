@@ -28,7 +28,7 @@ def command(
         Path | None, Option("--baseline", metavar="F", help="Show what changed since a snapshot.")
     ] = None,
     timeout: options.TimeoutOption = DEFAULT_TIMEOUT,
-    format: options.FormatOption = options.Format.text,
+    format: options.FormatOption = "text",
     fail_on: options.FailOnOption = None,
     kb: options.KbOption = None,
     config: options.ConfigOption = None,

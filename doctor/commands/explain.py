@@ -28,7 +28,7 @@ def command(
     python: options.PythonOption = None,
     target: options.TargetOption = None,
     need: options.NeedOption = None,
-    format: options.FormatOption = options.Format.text,
+    format: options.FormatOption = "text",
     fail_on: options.FailOnOption = None,
     kb: options.KbOption = None,
     config: options.ConfigOption = None,

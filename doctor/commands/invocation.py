@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import typer
 
-from tvmdoctor.commands.options import Format, Threshold
+from tvmdoctor.commands.options import Threshold
 from tvmdoctor.gate.config import FailOn, load_config
 from tvmdoctor.gate.verdict import exit_code, set_aside
 from tvmdoctor.kb.base import KnowledgeBase
@@ -19,7 +19,7 @@ class Invocation:
 
     def __init__(
         self,
-        format: Format = Format.text,
+        format: str = "text",
         fail_on: Threshold | None = None,
         kb: list[Path] | None = None,
         config: Path | None = None,
@@ -29,7 +29,7 @@ class Invocation:
         self.kb = KnowledgeBase(kb or ())
         self.config = load_config(self.kb, config)
         self.fail_on: FailOn = fail_on.value if fail_on else self.config.fail_on
-        self.presentation = Presentation(format.value, self.fail_on, redact, verbose)
+        self.presentation = Presentation(format, self.fail_on, redact, verbose)
 
     def finish(self, report: Report) -> NoReturn:
         report = set_aside(report, self.config.ignore)

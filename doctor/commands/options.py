@@ -4,16 +4,15 @@ from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
+
+from tvmdoctor.render.formats import FORMATS
 
 
-class Format(str, Enum):
-    text = "text"
-    json = "json"
-    junit = "junit"
-    sarif = "sarif"
-    github = "github"
-    markdown = "markdown"
+def _known_format(name: str) -> str:
+    if name not in FORMATS:
+        raise BadParameter(f"{name!r} is not one of {', '.join(FORMATS)}.")
+    return name
 
 
 class Threshold(str, Enum):
@@ -22,7 +21,16 @@ class Threshold(str, Enum):
     never = "never"
 
 
-FormatOption = Annotated[Format, Option("--format", help="Output format.")]
+FormatOption = Annotated[
+    str,
+    Option(
+        "--format",
+        metavar="NAME",
+        callback=_known_format,
+        autocompletion=lambda: list(FORMATS),
+        help=f"Output format: {', '.join(FORMATS)}.",
+    ),
+]
 FailOnOption = Annotated[
     Threshold | None, Option("--fail-on", help="Lowest severity that exits 1. Default: error.")
 ]

@@ -10,7 +10,6 @@ from tvmdoctor.commands.invocation import Invocation
 from tvmdoctor.commands.options import (
     ConfigOption,
     FailOnOption,
-    Format,
     FormatOption,
     KbOption,
     RedactOption,
@@ -51,7 +50,7 @@ def check(
     tvm: Annotated[
         str | None, Option(metavar="VERSION", help="The release that is to load the records.")
     ] = None,
-    format: FormatOption = Format.text,
+    format: FormatOption = "text",
     fail_on: FailOnOption = None,
     kb: KbOption = None,
     config: ConfigOption = None,
@@ -86,7 +85,7 @@ def repair(
         Tuner | None, Option(help="Whose records to keep from a log that two tuners wrote.")
     ] = None,
     force: ForceOption = False,
-    format: FormatOption = Format.text,
+    format: FormatOption = "text",
 ) -> None:
     """Write a copy with every whole record. The rest goes to OUT.dropped."""
     invocation = Invocation(format)
@@ -108,7 +107,7 @@ def best(
     paths: Paths,
     out: OutOption,
     force: ForceOption = False,
-    format: FormatOption = Format.text,
+    format: FormatOption = "text",
     verbose: VerboseOption = False,
 ) -> None:
     """Merge records, keeping the best of each task and target."""
@@ -126,7 +125,7 @@ def plot(
         str | None, Option(metavar="TEXT", help="Only tasks with this in their name or shapes.")
     ] = None,
     force: ForceOption = False,
-    format: FormatOption = Format.text,
+    format: FormatOption = "text",
 ) -> None:
     """Draw each task's best time against the trial, with failures marked."""
     from tvmdoctor.services.records_plot import plot_records

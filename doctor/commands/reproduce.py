@@ -47,7 +47,7 @@ def command(
             help="How long a stage may make no progress. Default: 90, or 600 with --full.",
         ),
     ] = None,
-    format: options.FormatOption = options.Format.text,
+    format: options.FormatOption = "text",
     fail_on: options.FailOnOption = None,
     kb: options.KbOption = None,
     config: options.ConfigOption = None,

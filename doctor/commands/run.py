@@ -27,7 +27,7 @@ def command(
     no_check: Annotated[
         bool, Option("--no-check", help="After a failure, do not examine the interpreter.")
     ] = False,
-    format: options.FormatOption = options.Format.text,
+    format: options.FormatOption = "text",
     fail_on: options.FailOnOption = None,
     kb: options.KbOption = None,
     config: options.ConfigOption = None,
@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Run a command, and explain it if it fails. Exits with the command's status."""
     invocation = Invocation(format, fail_on, kb, config, redact, verbose)
-    is_text = format is options.Format.text
+    is_text = format == "text"
 
     def alarm(finding: Finding) -> None:
         if finding.rule not in invocation.config.ignore:

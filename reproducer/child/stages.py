@@ -40,7 +40,9 @@ def export_cross(job: Job) -> str:
         return "no cross compiler, so the remote will link"
     if not compiler:
         name = cross_compiler_names(job.triple)[0]
-        raise Fault(name + " is not on PATH", "cross-compiler-missing", compiler=name)
+        prefix = name.rpartition("-")[0]
+        values = {"prefix": prefix, "package": "g++-" + prefix.replace("_", "-")}
+        raise Fault(name + " is not on PATH", "cross-compiler-not-installed", **values)
     announce("linking kernel.so with " + compiler)
     job.exported = os.path.abspath("kernel.so")
     job.module.export_library(job.exported, cc=compiler)

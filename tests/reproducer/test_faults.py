@@ -228,7 +228,7 @@ def test_no_cross_compiler(tmp_path):
     result = reproduce(
         tmp_path, "0.9", "--target", "llvm -mtriple=aarch64-linux-gnu", env={"PATH": tmp_path}
     )
-    assert_fails(result, "export", "cross-compiler-missing")
+    assert_fails(result, "export", "cross-compiler-not-installed")
 
 
 def test_a_cross_compiler_for_the_wrong_machine(tmp_path):

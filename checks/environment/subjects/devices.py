@@ -1,7 +1,7 @@
 """What the system has and what TVM sees, side by side."""
 
+from tvmdoctor.checks.devices import GPU_KINDS, offer
 from tvmdoctor.checks.environment.case import Case, Results, failure, plural
-from tvmdoctor.checks.environment.hardware import GPU_KINDS, offer
 from tvmdoctor.kb.results import Table
 from tvmdoctor.kb.table_files import read_table
 
@@ -13,8 +13,10 @@ def check(case: Case) -> Results:
     asked = {case.device(target) for target in case.questions.targets}
     labels = {label.split()[0]: label for label in read_table("names/device_type").values()}
     rows = [[labels["cpu"], snapshot.host.hardware_arch, _seen_by_tvm(case, "cpu")]]
-    for kind in GPU_KINDS:
-        rows.append([labels[kind], offer(snapshot, kind).summary, _seen_by_tvm(case, kind)])
+    for kind in dict.fromkeys([*(kind for kind in labels if kind in GPU_KINDS), *GPU_KINDS]):
+        rows.append(
+            [labels.get(kind, kind), offer(snapshot, kind).summary, _seen_by_tvm(case, kind)]
+        )
         if tvm.failed(kind):
             needed = kind in asked and not case.questions.remote
             subject = f"TVM's {kind} runtime"

@@ -1,5 +1,6 @@
 """A tracker, its keys and its servers, or one server: which leg is broken."""
 
+from tvmdoctor.checks.devices import GPU_KINDS
 from tvmdoctor.checks.environment.case import (
     Case,
     Failure,
@@ -10,7 +11,6 @@ from tvmdoctor.checks.environment.case import (
     seen,
     step,
 )
-from tvmdoctor.checks.environment.hardware import GPU_KINDS
 from tvmdoctor.checks.probes.snapshot import Remote, Rpc, Tracker
 from tvmdoctor.kb.errors import did_you_mean
 from tvmdoctor.kb.results import Observation, Severity, Table
@@ -52,7 +52,7 @@ def _tracker(case: Case, tracker: Tracker) -> Results:
         line = f"{address}: {tracker.error}."
         yield step("tracker", "failed", line)
         if tracker.leg == "protocol":
-            yield seen("rpc-address-wrong", line, address=address, wanted="tracker")
+            yield seen("rpc-wrong-service", line, address=address, wanted="tracker")
         else:
             yield seen("tracker-unreachable", line, address=address)
         return
@@ -112,5 +112,5 @@ def _fault(remote: Remote) -> Observation | Failure:
     if remote.leg == "key":
         return seen("rpc-key-unknown", line, key=remote.key, direct="yes")
     if remote.leg == "protocol":
-        return seen("rpc-address-wrong", line, address=address, wanted="RPC server")
+        return seen("rpc-wrong-service", line, address=address, wanted="RPC server")
     return seen("rpc-server-unreachable", line, address=address)

@@ -1,19 +1,13 @@
 """Each target's back end and device, judged from facts alone."""
 
+from tvmdoctor.checks.devices import GPU_KINDS, offer, rule_for_absent
+from tvmdoctor.checks.devices.offers import Offer
 from tvmdoctor.checks.environment.case import Case, Results, number_in, seen, step
-from tvmdoctor.checks.environment.hardware import GPU_KINDS, Offer, offer
 from tvmdoctor.checks.probes.snapshot import Device
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.results import Observation
 
 ORDER = 66
-_NO_DEVICE = {
-    "cuda": "cuda-no-device",
-    "opencl": "opencl-no-device",
-    "vulkan": "vulkan-no-driver",
-    "metal": "metal-unavailable",
-    "rocm": "rocm-no-device",
-}
 _LIMITS = {
     "max_num_threads": "max_threads",
     "max_threads_per_block": "max_threads",
@@ -75,7 +69,7 @@ def _device_faults(case: Case, kind: str, system: Offer, has_generator: bool) ->
         hidden = case.snapshot.host.variables.get("CUDA_VISIBLE_DEVICES") if kind == "cuda" else ""
         line = f"For {kind} the system has: {system.summary}."
         absent = seen(
-            _NO_DEVICE[kind], line, f"CUDA_VISIBLE_DEVICES is {hidden}." if hidden else ""
+            rule_for_absent(kind), line, f"CUDA_VISIBLE_DEVICES is {hidden}." if hidden else ""
         )
         # Without the device, a rebuild would not help: say that first.
         faults.insert(0, absent)

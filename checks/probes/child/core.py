@@ -10,15 +10,14 @@ from . import kernel
 from .channel import Data, listing, report, step
 from .finder import prepare_import
 
-DEVICES = ("cuda", "opencl", "vulkan", "metal", "rocm")
-_GENERATORS = ("llvm", "c", "nvptx", "webgpu", "hexagon", *DEVICES)
+_GENERATORS = ("llvm", "c", "nvptx", "webgpu", "hexagon")
 _LLVM_SYMBOL = "_ZN4llvm11LLVMContextC1Ev"
 
 
 def probe(request: Data) -> None:
     if not prepare_import(request):
         return
-    before = set(sys.modules)
+    before, devices = set(sys.modules), request["devices"]
     with step("import") as imported:
         import tvm
     if not imported.passed:
@@ -26,8 +25,8 @@ def probe(request: Data) -> None:
     report(hidden=_hidden_modules(request["folders"], set(sys.modules) - before))
     with step("identify") as identified:
         runtime_only = _identify(tvm)
-        backends = [kind for kind in ("cpu", *DEVICES, "hexagon", "rpc") if has_runtime(tvm, kind)]
-        generators = [kind for kind in _GENERATORS if has_generator(tvm, kind)]
+        backends = [kind for kind in ("cpu", *devices, "hexagon", "rpc") if has_runtime(tvm, kind)]
+        generators = [kind for kind in (*_GENERATORS, *devices) if has_generator(tvm, kind)]
         report(backends=backends, generators=generators)
         if "llvm" in generators:
             _identify_llvm(tvm)
@@ -41,7 +40,7 @@ def probe(request: Data) -> None:
             home.load_json(home.save_json(kernel.sample_ir(tvm)))
     # Last, because a driver can hang or abort.
     counts = {}
-    for kind in DEVICES:
+    for kind in devices:
         if kind in backends:
             with step(kind):
                 counts[kind] = _count(tvm, kind)

@@ -19,7 +19,6 @@ from .finder import prepare_import
 
 _SERVER_MAGIC, _TRACKER_MAGIC = 0xFF271, 0x2F271
 _REQUEST, _SUMMARY = 4, 6
-_KINDS = ("cpu", "cuda", "opencl", "vulkan", "metal", "rocm")
 
 Address = Tuple[str, int]
 
@@ -42,6 +41,8 @@ def probe(request: Data) -> None:
     if asked["server"]:
         key = request["key"] or ""
         tickets.append({"key": key, "address": asked["server"], "match": key, "direct": True})
+    for ticket in tickets:
+        ticket["kinds"] = ["cpu", *request["devices"]]
     with step("sessions"):
         _visit_all(client, tickets, patience)
 
@@ -158,18 +159,18 @@ def _visit(client: Any, ticket: Data, remote: Data, patience: float) -> None:
         except Exception as error:
             failure = str(error)
         else:
-            _list_devices(session, remote)
+            _list_devices(session, ticket["kinds"], remote)
             return
     _knock(ticket, remote, patience / 2)
     if failure and not remote["leg"]:
         remote.update(leg="session", error=failure[-2000:])
 
 
-def _list_devices(session: Any, remote: Data) -> None:
+def _list_devices(session: Any, kinds: List[str], remote: Data) -> None:
     remote.update(leg="session", error="it accepts a session, then stops answering")
     devices = []
     try:
-        for kind in _KINDS:
+        for kind in kinds:
             # A back end with no driver may raise instead of answering no.
             with contextlib.suppress(*([] if kind == "cpu" else [Exception])):
                 if kernel.device_of(session, kind).exist:

@@ -11,7 +11,6 @@ from .machines import arch_of, is_foreign, python_arch, system_of, this_system
 from .toolchain import cross_compilers
 
 _DEVICES = {"llvm": "cpu", "nvptx": "cuda"}
-_GPUS = ("cuda", "nvptx", "opencl", "vulkan", "metal", "rocm", "webgpu")
 _LIMITS = ("max_num_threads", "max_threads_per_block", "max_shared_memory_per_block")
 
 
@@ -33,8 +32,12 @@ def probe(request: Data) -> None:
         return
     with step("describe") as described:
         kind, triple = _describe(tvm, target, asked["config"])
-    if described.passed and kind in ("llvm", "c", *_GPUS) and has_generator(tvm, kind):
+    if described.passed and kind in ("llvm", "c", *_gpus(request)) and has_generator(tvm, kind):
         _try_kernel(tvm, target, kind, triple, request)
+
+
+def _gpus(request: Data) -> Any:
+    return ("nvptx", "webgpu", *request["devices"])
 
 
 def _describe(tvm: Any, target: Any, config: Data) -> Any:
@@ -62,7 +65,7 @@ def _is_foreign(triple: str) -> bool:
 
 def _try_kernel(tvm: Any, target: Any, kind: str, triple: str, request: Data) -> None:
     with step("build") as built:
-        module = kernel.build(tvm, target, kind in _GPUS)
+        module = kernel.build(tvm, target, kind in _gpus(request))
     if not built.passed or kind == "c":
         return
     device = _DEVICES.get(kind, kind)

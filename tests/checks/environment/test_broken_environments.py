@@ -81,7 +81,7 @@ def test_ffi_of_another_release_stops_the_import(kb, clone, era, donor, pin):
     ("era", "files", "advice"),
     [
         ("0.27", "*tvm_ffi*", "apache-tvm-ffi==0.1.14.post1"),
-        ("0.9", "decorator*", "install decorator"),
+        ("0.9", "decorator*", "python decorator"),
     ],
 )
 def test_a_dependency_is_missing(kb, clone, era, files, advice):

@@ -172,7 +172,7 @@ def test_one_server_with_a_wrong_key_and_with_swapped_ports(kb, farm):
         refused = checked(kb, interpreter("0.9"), rpc=server.address, key="pie")
         swapped = checked(kb, interpreter("no-tvm"), rpc=farm.address, tracker=server.address)
     assert_first(refused, "rpc-key-unknown", "does not accept the key 'pie'")
-    texts = [wording(each) for each in swapped.findings if each.rule == "rpc-address-wrong"]
+    texts = [wording(each) for each in swapped.findings if each.rule == "rpc-wrong-service"]
     assert ["not a TVM tracker" in texts[0], "not a TVM RPC server" in texts[1]] == [True, True]
 
 

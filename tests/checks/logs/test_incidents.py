@@ -1,9 +1,11 @@
 """Which lines belong to which error, what stays unexplained, and how repeats are counted."""
 
 import itertools
+import subprocess
 
 import pytest
 
+from tests.support.environments import ERAS, interpreter
 from tests.support.logs import DAMAGED_RECORDS, NOTHING_TO_EXPORT, UNKNOWN, explain_bytes, rules
 from tests.support.team_rules import rule_text, team_kb
 from tvmdoctor.checks.logs import chunks
@@ -131,6 +133,14 @@ def test_a_failed_trial_is_harmless_while_others_succeed(failed, good, kb, tmp_p
     assert len(explain_bytes(kb, tmp_path, trials + good + UNKNOWN).unexplained) == 1
 
 
+def test_the_echo_of_a_failed_trial_is_harmless_too(kb):
+    trial = f"No: 1\tGFLOPS: 0.00/0.00\tresult: {UNKNOWN}\n"
+    echo = "Traceback (most recent call last):\n  5: TVMFuncCall\n  4: tvm::runtime::Pack\n"
+    assert (
+        diagnose_text(trial + echo + "No: 2\tGFLOPS: 8.1/8.1\tresult: ok\n", kb).unexplained == []
+    )
+
+
 def test_a_generic_error_is_only_possible_until_tvm_shows(kb, tmp_path):
     line = "nvcc fatal   : Unsupported gpu architecture 'compute_20'\n"
     assert explain_bytes(kb, tmp_path, line).findings[0].confidence == "possible"
@@ -210,3 +220,41 @@ def test_find_lines_gives_every_line_with_its_number(tmp_path):
     (tmp_path / "a.log").write_text((PROGRESS * 9000 + "tuner-1  | needle here\n") * 3)
     found = [(line.line, line.text) for line in find_lines(tmp_path / "a.log", "needle")]
     assert found == [(number, "needle here") for number in (9001, 18002, 27003)]
+
+
+def test_tvms_wording_from_a_project_that_shares_its_code_is_only_possible(tmp_path):
+    kb = team_kb(tmp_path, flux=rule_text("text = 'capacitor'\nwording = 'tvm'"))
+    message = "Check failed: capacitor\n"
+    assert explain_bytes(kb, tmp_path, message).findings[0].confidence == "likely"
+    assert explain_bytes(kb, tmp_path, f"DGLError: {message}").findings[0].confidence == "possible"
+
+
+PRINT_KERNEL = """
+import tvm
+from tvm import te
+n = te.var("n")
+a = te.placeholder((n, 4))
+b = te.compute((n, 4), lambda i, j: a[i, j] + 1)
+
+@tvm.ir.instrument.pass_instrument
+class Printer:
+    def run_after_pass(self, module, info):
+        if "MakePacked" in info.name:
+            print(module, module.script(), *map(repr, module.functions.values()))
+
+build = tvm.tirx.build if hasattr(tvm, "tirx") else tvm.build
+function = te.create_prim_func([a, b]).with_attr("global_symbol", "main")
+for target, form in [("llvm", "ll"), ("llvm", "asm"), ("c", "")]:
+    with tvm.transform.PassContext(instruments=[Printer()]):
+        built = build(function, target=target)
+    print((getattr(built, "inspect_source", None) or built.get_source)(form))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("era", ERAS)
+def test_the_messages_inside_a_printed_kernel_are_no_errors(era, kb):
+    printed = subprocess.check_output([interpreter(era), "-c", PRINT_KERNEL], text=True)
+    assert printed.count(".ndim ") > 4
+    diagnosis = diagnose_text(printed, kb)
+    assert (diagnosis.observations, diagnosis.unexplained) == ([], [])
