@@ -124,6 +124,9 @@ def classify(text: str, after_frame: bool) -> Event:
         if message and _METRIC.match(message) and not after_frame and "KeyError" not in text:
             return _OTHER
         return Event(Kind.EXCEPTION, is_open=text.endswith(":") or message == "")
+    # A ScheduleError prints the whole module between these two lines.
+    if text == "The IR with diagnostic is:" or text.startswith("Error message: "):
+        return Event(Kind.ERROR, is_open=text.endswith("is:"))
     signs = _error_signs()(text.encode(errors="replace")) or ()
     if 0 in signs:
         return Event(Kind.AFTERMATH)

@@ -130,7 +130,8 @@ def _passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> It
         floor = max(spans[-1][1] if spans else 0, start - _MARGIN_BYTES)
         above = flat[floor:start].rsplit(b"\n", _LINES_BEFORE)
         low = floor + len(above[0]) if len(above) > _LINES_BEFORE else floor
-        is_open = flat[start:end].rstrip().endswith((b"Error:", b"error:"))
+        line = flat[start:end].rstrip()
+        is_open = line.endswith((b"Error:", b"error:")) or b"ScheduleError: " in line
         wanted = _LINES_OF_OPEN_MESSAGE if is_open else _LINES_AFTER
         window = flat[end : end + _MARGIN_BYTES]
         below = window.split(b"\n", wanted)

@@ -55,8 +55,16 @@ def _name(name: str, as_attribute: bool) -> Verdict:
         "name": name,
         "usual": "yes" if having else "",
         "close": _close(parent, last),
-        "nested": f"{parent}.nn.{last}" if last in history.members(f"{parent}.nn") else "",
+        "nested": _one_level_down(parent, last),
     }
+
+
+def _one_level_down(module: str, word: str) -> str:
+    """The name in `nn`, or in the only submodule that has it."""
+    submodules = [] if module == "tvm" else history.members(module)
+    homes = [name for name in submodules if word in history.members(f"{module}.{name}")]
+    homes = ["nn"] if "nn" in homes else homes
+    return f"{module}.{homes[0]}.{word}" if len(homes) == 1 else ""
 
 
 def _close(module: str, word: str) -> str:

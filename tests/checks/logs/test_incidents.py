@@ -258,3 +258,11 @@ def test_the_messages_inside_a_printed_kernel_are_no_errors(era, kb):
     assert printed.count(".ndim ") > 4
     diagnosis = diagnose_text(printed, kb)
     assert (diagnosis.observations, diagnosis.unexplained) == ([], [])
+
+
+def test_a_schedule_error_reaches_across_the_module_that_it_prints(kb):
+    opening = "ScheduleError: An error occurred in the flux.\nThe IR with diagnostic is:\n"
+    (error,) = diagnose_text(
+        opening + "x = 1\n" * 500 + "Error message: upside down\n", kb
+    ).unexplained
+    assert error.line == 1
