@@ -103,7 +103,7 @@ def explain(
             f"The log comes from {inputs.releases.describe()}, but the examined environment has "
             f"{examined.describe()}. Its facts were not applied to the log."
         )
-    report = _report(inputs, _inputs_first(findings, inputs))
+    report = _report(inputs, findings)
     report.unexplained += machine.unexplained
     report.steps = [*machine.steps, *report.steps]
     report.tables += [replace(table, verbose=True) for table in machine.tables]
@@ -121,7 +121,7 @@ def _report(inputs: InputFindings, findings: list[Finding]) -> Report:
     if inputs.logs_read and not (inputs.observations or inputs.unexplained):
         inputs.notes.append(NOTHING_RECOGNISED)
     return Report(
-        findings=findings,
+        findings=_logged_first(findings, inputs.logged_rules),
         unexplained=inputs.unexplained,
         steps=inputs.steps,
         tables=inputs.tables,
@@ -129,12 +129,11 @@ def _report(inputs: InputFindings, findings: list[Finding]) -> Report:
     )
 
 
-def _inputs_first(findings: list[Finding], inputs: InputFindings) -> list[Finding]:
-    """A fault of the machine that the log does not show must not pass for the log's cause."""
-    shown = {seen.rule for seen in inputs.observations}
+def _logged_first(findings: list[Finding], logged: set[str]) -> list[Finding]:
+    """A fault of the machine or a file that the log does not show must not pass for its cause."""
 
     def rank(finding: Finding) -> tuple[int, bool]:
         rules = {finding.rule, *(symptom.rule for symptom in finding.symptoms)}
-        return SEVERITIES.index(finding.severity), not rules & shown
+        return SEVERITIES.index(finding.severity), not rules & logged
 
     return sorted(findings, key=rank)

@@ -27,6 +27,7 @@ class InputFindings(Struct):
     releases: Releases = ANY_RELEASE
     quotations: list[Quotation] = []
     logs_read: int = 0
+    logged_rules: set[str] = set()  # Those that the logs themselves show.
 
 
 class _Sorted(Struct):
@@ -72,6 +73,7 @@ def examine_inputs(
 
         result.observations = [fitted(seen, result.releases) for seen in result.observations]
     from_logs = tuple(result.observations)
+    result.logged_rules = {seen.rule for seen in from_logs}
     for script in files.scripts:
         _add_script(result, script, from_logs, facts or {}, was_named=script not in files.found)
     if files.records:

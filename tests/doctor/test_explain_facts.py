@@ -34,6 +34,12 @@ def test_a_fault_of_the_machine_does_not_displace_the_cause_of_the_log():
     assert rules[0] == "record-file-damaged" and len(rules) > 1
 
 
+def test_nor_does_an_unrelated_fault_of_a_record_file():
+    files = [EXAMPLES / "records" / "kernel.log", EXAMPLES / "nothing-to-export.log"]
+    rules = [finding.rule for finding in api.explain(*files).findings]
+    assert rules[:2] == ["nothing-to-export", "record-file-damaged"]
+
+
 def test_facts_of_another_release_are_not_applied_to_the_log():
     _, document = tvmdoctor_json(
         "explain", "-", "--snapshot", NEW, input=NOTHING_TO_EXPORT + DAMAGED_RECORDS
