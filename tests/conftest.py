@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,6 +10,8 @@ from tvmdoctor.kb.base import KnowledgeBase
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# A run in the background ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 put_nvcc_on_path()
 os.environ["TOPHUB_LOCATION"] = "NONE"
 for variable in ("TVMDOCTOR_PYTHON", "TVMDOCTOR_KB", "COLUMNS"):

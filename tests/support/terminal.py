@@ -6,13 +6,14 @@ import select
 import struct
 import subprocess
 import termios
+import time
 
 
 class Terminal:
     def __init__(self, command, columns=80, env=None, **options):
         self._master, slave = os.openpty()
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", 24, columns, 0, 0))
-        self.output = ""
+        self.output, self._deadline = "", time.monotonic() + 240
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *map(str, command)],
             stdin=slave,
@@ -44,7 +45,8 @@ class Terminal:
         return self.process.wait(60)
 
     def _read(self):
-        assert select.select([self._master], [], [], 300)[0], f"hangs after:\n{self.output}"
+        left = self._deadline - time.monotonic()
+        assert left > 0 and select.select([self._master], [], [], left)[0], f"hangs: {self.output}"
         try:
             block = os.read(self._master, 1 << 16)
         except OSError:
