@@ -1,6 +1,7 @@
 """The command line: dispatch, and the exit codes that no single command decides."""
 
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -48,6 +49,7 @@ def _main_options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Importing and scanning make many objects, and hardly any cycles.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

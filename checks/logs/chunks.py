@@ -63,6 +63,10 @@ def _whole_lines(
         size += len(block)
         if size < CHUNK_BYTES:
             continue
+        if cut := block.rfind(b"\n") + 1:  # The usual case, with a single copy.
+            yield b"".join([*held[:-1], memoryview(block)[:cut]])
+            held, size = [block[cut:]], len(block) - cut
+            continue
         data = b"".join(held)
         cut = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
         if cut:

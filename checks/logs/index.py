@@ -1,7 +1,8 @@
 """Every pattern that is sought in a log, and a scanner for the literals that they need."""
 
 import os
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import hyperscan
@@ -52,11 +53,27 @@ class Index:
         packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
         stored = msgspec.msgpack.decode(packed, type=_Stored)
         self.sought, self.literals, self.users = stored.sought, stored.literals, stored.users
-        try:
-            self.database: Any = hyperscan.loadb(stored.database, hyperscan.HS_MODE_BLOCK)
-            self.database.scratch = hyperscan.Scratch(self.database)
-        except hyperscan.HyperscanError:  # A home folder shared with another kind of CPU.
-            self.database = literal_database(dict(enumerate(self.literals)))
+        self.database = _loaded(stored.database) or literal_database(dict(enumerate(self.literals)))
+
+
+def _loaded(data: bytes) -> Any:
+    try:
+        database: Any = hyperscan.loadb(data, hyperscan.HS_MODE_BLOCK)
+        database.scratch = hyperscan.Scratch(database)
+    except hyperscan.HyperscanError:  # A home folder shared with another kind of CPU.
+        return None
+    return database
+
+
+def stored_database(
+    kind: str, expressions: dict[int, str], build: Callable[[dict[int, str]], Any]
+) -> Any:
+    """A user's large logs are alike, so the same few databases are wanted again and again."""
+    stamp = repr(expressions).encode()
+    data = cached(
+        f"{kind}-{zlib.crc32(stamp):08x}", stamp, lambda: hyperscan.dumpb(build(expressions))
+    )
+    return _loaded(data) or build(expressions)
 
 
 def scan(database: Any, data: bytes) -> list[Hit]:

@@ -9,19 +9,24 @@ from typing import Any
 
 import hyperscan
 
-from tvmdoctor.checks.logs.index import Index, literal_database, scan
+from tvmdoctor.checks.logs.index import Index, literal_database, scan, stored_database
 from tvmdoctor.kb.patterns import any_of
 
 # A literal that fires this often in vain, such as one in every progress line, is replaced by
 # the whole patterns that need it. Compiling those is slow, so it is done for these alone.
 _WASTED_HITS = 3000
 _MOST_PLANS = 2000
+_MOST_WORDINGS = 20_000
+_DENSE_BYTES = 400  # A chunk is dense if it has a matching line for every so many bytes.
+_DIGITS = b"0123456789"
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
 
 _matcher = functools.lru_cache(256)(any_of)
 
 # (start, end, ids of the patterns that match the raw line)
 Candidate = tuple[int, int, tuple[int, ...]]
+# (ids of the patterns to try on a line, a function that tries them)
+Plan = tuple[tuple[int, ...], Any]
 
 
 class Sieve:
@@ -29,45 +34,89 @@ class Sieve:
         self._index = index
         self._databases = [index.database]
         self._users = [*index.users, *([sought] for sought in range(len(index.sought)))]
-        self._plans: dict[tuple[int, ...], tuple[tuple[int, ...], Any]] = {}
+        self._plans: dict[tuple[int, ...], Plan] = {}
+        self._wordings: dict[bytes, Plan] = {}
         self._wasted: Counter[tuple[int, ...]] = Counter()
         self._replaced: set[int] = set()
-        self._exact: dict[int, bytes] = {}
+        self._exact: set[int] = set()
         self._settled: set[int] = set()
+        self._is_dense = False
 
     def settle(self, sought: int) -> None:
         """Stop looking for a pattern whose first match is all that matters."""
         self._settled.add(sought)
         self._plans.clear()
+        self._wordings.clear()
 
     def candidates(self, flat: bytes) -> Iterator[Candidate]:
         """`flat` is a chunk with line feeds for its carriage returns."""
+        if self._is_dense:
+            return self._line_by_line(flat)
         self._replace_noisy_literals()
-        hits = [hit for database in self._databases for hit in scan(database, flat)]
+        return self._from_hits(flat)
+
+    def note_yield(self, size: int, matching_lines: int) -> None:
+        """Tell the sieve how the last chunk went, so that it picks the faster way for the next."""
+        self._is_dense = _DENSE_BYTES * 1000 < size < _DENSE_BYTES * matching_lines
+
+    def _from_hits(self, flat: bytes) -> Iterator[Candidate]:
+        first, *others = self._databases
+        beside = [self._helper.submit(scan, database, flat) for database in others]
+        hits = scan(first, flat) + [hit for job in beside for hit in job.result()]
         hits.sort(key=itemgetter(1))
         hits.append((-1, len(flat) + 1))
-        plans, wasted, find, rfind = self._plans, self._wasted, flat.find, flat.rfind
         start = end = -1
         triggers: tuple[int, ...] = ()
-        # One flat loop: in a log where every line matches, this is where the time goes.
         for trigger, offset in hits:
             if offset <= end:
                 if trigger not in triggers:
                     triggers += (trigger,)
                 continue
             if triggers:
-                ids, match = plans.get(triggers) or self._plan(triggers)
-                found = match(flat[start:end]) if ids else None
-                if not found:
-                    wasted[triggers] += 1
-                elif len(found) == len(ids):
-                    yield start, end, ids
+                ids, match = self._plans.get(triggers) or self._plan(triggers)
+                if ids and (found := match(flat[start:end])):
+                    yield start, end, _chosen(ids, found)
                 else:
-                    yield start, end, tuple(sorted(map(ids.__getitem__, found)))
-            start, end = rfind(b"\n", 0, offset - 1) + 1, find(b"\n", offset - 1)
+                    self._wasted[triggers] += 1
+            start, end = flat.rfind(b"\n", 0, offset - 1) + 1, flat.find(b"\n", offset - 1)
             triggers = (trigger,)
 
-    def _plan(self, triggers: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
+    @functools.cached_property
+    def _helper(self) -> Any:
+        """Hyperscan lets go of the interpreter's lock, so two databases scan at once."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(1)
+
+    def _line_by_line(self, flat: bytes) -> Iterator[Candidate]:
+        """Where most lines match, they differ mostly in numbers: scan each wording only once."""
+        plans, start = self._wordings, 0
+        wordings = flat.translate(None, _DIGITS).split(b"\n")
+        for line, wording in zip(flat.split(b"\n"), wordings, strict=True):
+            ids, match = plans.get(wording) or self._plan_wording(wording)
+            end = start + len(line)
+            if ids and (found := match(line)):
+                yield start, end, _chosen(ids, found)
+            start = end + 1
+
+    def _plan_wording(self, wording: bytes) -> Plan:
+        if len(self._wordings) > _MOST_WORDINGS:
+            self._wordings.clear()
+        database, always = self._without_digits
+        triggers = tuple(sorted({*always, *(trigger for trigger, _ in scan(database, wording))}))
+        plan = self._plans.get(triggers) or self._plan(triggers)
+        if len(wording) < 1000:
+            self._wordings[wording] = plan
+        return plan
+
+    @functools.cached_property
+    def _without_digits(self) -> tuple[Any, list[int]]:
+        """A line that holds a literal still does when both lose their digits."""
+        literals = dict(enumerate(re.sub("[0-9]", "", text) for text in self._index.literals))
+        always = [trigger for trigger, text in literals.items() if not text]
+        return literal_database({t: text for t, text in literals.items() if text}), always
+
+    def _plan(self, triggers: tuple[int, ...]) -> Plan:
         if len(self._plans) > _MOST_PLANS:
             self._plans.clear()
         users = {sought for trigger in triggers for sought in self._users[trigger]}
@@ -81,41 +130,45 @@ class Sieve:
         totals: Counter[int] = Counter()
         for triggers, count in self._wasted.items():
             totals.update(dict.fromkeys(triggers, count))
-        if max(totals.values(), default=0) < _WASTED_HITS and len(self._wasted) < 20_000:
+        if max(totals.values(), default=0) < _WASTED_HITS and len(self._wasted) < _MOST_PLANS:
             return
         self._wasted.clear()
         noisy = {t for t, n in totals.items() if n > _WASTED_HITS // 20 and t < len(literals)}
-        replaceable = {t for t in noisy if all(map(self._make_exact, self._users[t]))}
-        obsolete = self._settled & self._exact.keys()
-        if not replaceable and not obsolete:
-            return
-        self._replaced |= replaceable
-        self._exact = {i: exact for i, exact in self._exact.items() if i not in self._settled}
-        kept = {t: literal for t, literal in enumerate(literals) if t not in self._replaced}
-        self._databases = [literal_database(kept)]
-        if self._exact:
-            exact = {len(literals) + i: pattern for i, pattern in self._exact.items()}
-            self._databases.append(_pattern_database(exact))
-
-    def _make_exact(self, sought: int) -> bool:
-        if sought in self._exact or sought in self._settled:
-            return True
-        pattern = _for_hyperscan(self._index.sought[sought].pattern)
         try:
-            _pattern_database({0: pattern})
+            self._replace(noisy)
+        except hyperscan.HyperscanError:
+            self._replace({t for t in noisy if all(map(self._compiles, self._users[t]))})
+
+    def _replace(self, noisy: set[int]) -> None:
+        literals, replaced = self._index.literals, self._replaced | noisy
+        needed = {sought for trigger in replaced for sought in self._users[trigger]} - self._settled
+        if (replaced, needed) == (self._replaced, self._exact):
+            return
+        kept = {t: literal for t, literal in enumerate(literals) if t not in replaced}
+        exact = {len(literals) + sought: self._pattern(sought) for sought in sorted(needed)}
+        databases = [stored_database("literals", kept, literal_database)]
+        databases += [stored_database("patterns", exact, _pattern_database)] if exact else []
+        self._databases, self._replaced, self._exact = databases, replaced, needed
+
+    def _pattern(self, sought: int) -> str:
+        """A cheaper pattern that matches wherever this one does."""
+        pattern = re.sub(r"\(\?P<\w+>", "(?:", self._index.sought[sought].pattern)
+        return re.sub(r"(?<!\\)\{[01],\d{2,}\}", "*", pattern)
+
+    def _compiles(self, sought: int) -> bool:
+        try:
+            _pattern_database({0: self._pattern(sought)})
         except hyperscan.HyperscanError:
             return False
-        self._exact[sought] = pattern
         return True
 
 
-def _for_hyperscan(pattern: str) -> bytes:
-    """A cheaper pattern that matches wherever this one does."""
-    pattern = re.sub(r"\(\?P<\w+>", "(?:", pattern)
-    return re.sub(r"(?<!\\)\{[01],\d{2,}\}", "*", pattern).encode()
+def _chosen(ids: tuple[int, ...], places: list[int]) -> tuple[int, ...]:
+    return (ids[places[0]],) if len(places) == 1 else tuple(sorted([ids[at] for at in places]))
 
 
-def _pattern_database(patterns: dict[int, bytes]) -> Any:
+def _pattern_database(patterns: dict[int, str]) -> Any:
     database = hyperscan.Database()
-    database.compile(expressions=list(patterns.values()), ids=list(patterns), flags=_EXACT)
+    expressions = [pattern.encode() for pattern in patterns.values()]
+    database.compile(expressions=expressions, ids=list(patterns), flags=_EXACT)
     return database

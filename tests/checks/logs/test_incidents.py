@@ -266,3 +266,12 @@ def test_a_schedule_error_reaches_across_the_module_that_it_prints(kb):
         opening + "x = 1\n" * 500 + "Error message: upside down\n", kb
     ).unexplained
     assert error.line == 1
+
+
+def test_a_log_in_which_every_line_matches_still_gives_a_new_error(kb, tmp_path):
+    line = "Cannot find config for target=llvm, workload=('dense.x86', {}). A fallback configuration is used\n"
+    dense = "".join(map(line.format, range(30_000)))
+    zero = "[Task  2/25]  Current/Best:    0.00/   0.00 GFLOPS | Progress: (400/400) | 9.00 s\n"
+    (finding,) = explain_bytes(kb, tmp_path, dense + zero + dense).findings
+    assert (finding.rule, finding.evidence[0].line) == ("all-trials-fail", 30_001)
+    assert finding.symptoms[0].count == 60_000
