@@ -28,10 +28,11 @@ def own_tracker(job: Job) -> Tuple[str, int, str]:
         tracker = tvm_module("rpc.tracker").Tracker(LOOPBACK, *free_ports(), silent=True)
         announce("starting an RPC server on " + LOOPBACK)
         server_class = tvm_module("rpc.server").Server
-        # A server that is forked from this process would inherit a dead thread pool.
-        options = (
-            {"use_popen": True} if "use_popen" in server_class.__init__.__code__.co_varnames else {}
-        )
+        # A server that is forked from this process would inherit a dead thread pool. A session
+        # that is forked from the server cannot use CUDA if merely importing TVM started it.
+        wanted = ("use_popen", "no_fork") if job.is_gpu else ("use_popen",)
+        accepted = server_class.__init__.__code__.co_varnames
+        options = {name: True for name in wanted if name in accepted}
         address = (LOOPBACK, tracker.port)
         server = server_class(
             LOOPBACK, *free_ports(), key=OWN_KEY, tracker_addr=address, silent=True, **options

@@ -54,7 +54,14 @@ def test_what_was_not_asked_for_is_no_error(kb, path):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [(H100, "cuda"), (MAC, "metal"), (RADEON, "rocm"), (RADEON, "vulkan"), (OLD, "llvm")],
+    [
+        ("recorded-h100", "cuda"),
+        (H100, "cuda"),
+        (MAC, "metal"),
+        (RADEON, "rocm"),
+        (RADEON, "vulkan"),
+        (OLD, "llvm"),
+    ],
 )
 def test_a_plain_target_needs_no_live_tvm(kb, name, target):
     report = check(kb, snapshot=altered(name), targets=[target])
