@@ -47,7 +47,7 @@ def test_an_installed_copy_does_the_main_job(version, source, clone, tmp_path, k
     assert not any((packages / name).exists() for name in ("doctor", "checks", "kb", "tests"))
     assert f"Rules: {len(list(kb))}," in run("kb", "list")[1]
     for log in EXAMPLES.glob("*.log"):
-        code, output = run("explain", log)
+        code, output = run("explain", log, "--fail-on", "warning")
         assert code == 1 and f"  {log.stem} (" in output
     assert run("records", "repair", EXAMPLES / "records" / "kernel.log", "-o", "mended.log")[0] == 0
     assert run("records", "check", "mended.log")[0] == 0

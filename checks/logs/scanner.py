@@ -22,6 +22,7 @@ _LINES_BEFORE, _LINES_AFTER = 160, 50
 _LINES_AROUND = 14  # Enough where no traceback or error is near.
 _TRACEBACK_SIGNS = (b"Traceback", b"File ", b"Error:", b"error:", b"[bt]", b"failed", b".py:")
 _LINES_OF_OPEN_MESSAGE = 3000  # nvcc's error comes after the whole kernel's source.
+_OPEN_ENDINGS = (b"Error:", b"error:", b"Error: Traceback (most recent call last):")
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
 
@@ -137,7 +138,7 @@ def _passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> It
         is_alone = not any(sign in nearby for sign in _TRACEBACK_SIGNS)
         low = _lines_up(flat, start, _LINES_AROUND, low) if is_alone else low
         line = flat[start:end].rstrip()
-        is_open = line.endswith((b"Error:", b"error:")) or b"ScheduleError: " in line
+        is_open = line.endswith(_OPEN_ENDINGS) or b"ScheduleError: " in line
         wanted = _LINES_OF_OPEN_MESSAGE if is_open else _LINES_AROUND if is_alone else _LINES_AFTER
         high = _lines_down(flat, end, wanted)
         if spans and low <= spans[-1][1]:

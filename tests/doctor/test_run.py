@@ -122,8 +122,10 @@ def test_a_real_segfault_is_named_and_traced_to_its_cause(tmp_path):
 
 # A real AutoTVM search whose builder cannot export. The runner is never reached.
 FAILING_TUNE = """
-import time, tvm
+import signal, time, tvm
 from tvm import autotvm, te
+
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # TVM turns some interrupts into other errors.
 
 @autotvm.template("add")
 def add():
