@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from tvmdoctor.checks.logs import sampling
+from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, without_digits
 from tvmdoctor.checks.logs.events import Kind
 from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.lines import excerpt
@@ -90,9 +91,6 @@ def quote(file: str, passage: Passage, span: range) -> Quotation:
     return Quotation(file, range(first.number, last.number + 1), lines)
 
 
-_NO_DIGITS = str.maketrans("", "", "0123456789")
-
-
 def shape(text: str) -> str:
-    """Repeats of a message differ in times, addresses and sizes."""
-    return text[:400].translate(_NO_DIGITS)
+    """What the repeats of a message have in common."""
+    return without_digits(text[:COMPARED_LENGTH])

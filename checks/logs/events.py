@@ -113,9 +113,9 @@ def classify(text: str, after_frame: bool) -> Event:
             return Event(Kind.HEADER)
         if _NATIVE_FRAME.match(text):
             return Event(Kind.NATIVE_FRAME, text)
-        if _CHAIN.search(text):
+        if " above exception" in text and _CHAIN.search(text):
             return Event(Kind.CHAIN)
-        if _WARNING.search(text, 0, 300):
+        if ("arning: " in text or "WARN" in text) and _WARNING.search(text, 0, 300):
             return Event(Kind.RECORD)
         if "Error: " in text or "Exception: " in text:
             exception = _EXCEPTION_IN_RECORD.search(text, 0, 400)

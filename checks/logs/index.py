@@ -1,6 +1,7 @@
 """Every pattern that is sought in a log, and a scanner for the literals that they need."""
 
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
@@ -25,6 +26,9 @@ RELATIVE_SIGN = r"MXNetError|libmxnet|DGLError|libdgl|XGBoostError|libxgboost"
 # Tuners print a failed trial's error and go on. That is no failure while other trials succeed.
 GOOD_TRIAL = r"GFLOP[Ss]: *(?:[\d.]+ ?/ ?)?(?:[1-9]|0\.0*[1-9])"
 POINTER = r"(?P<path>(?:[A-Z]:)?[^\s'\":]*tvm_tuning_errors_\w+\.log)"
+
+_JOINT = re.compile(r"\w+\W\w")
+_SHORTEST_CUT = 12
 
 Role = Literal["rule", "error", "anywhere", "release", "pointer"]
 Hit = tuple[int, int]  # (trigger, the offset of its end)
@@ -69,7 +73,7 @@ def stored_database(
     kind: str, expressions: dict[int, str], build: Callable[[dict[int, str]], Any]
 ) -> Any:
     """A user's large logs are alike, so the same few databases are wanted again and again."""
-    stamp = repr(expressions).encode()
+    stamp = repr((expressions, os.stat(__file__).st_mtime_ns)).encode()
     data = cached(
         f"{kind}-{zlib.crc32(stamp):08x}", stamp, lambda: hyperscan.dumpb(build(expressions))
     )
@@ -86,12 +90,22 @@ def scan(database: Any, data: bytes) -> list[Hit]:
 def literal_database(literals: dict[int, str]) -> Any:
     database = hyperscan.Database()
     database.compile(
-        expressions=[literal.encode() for literal in literals.values()],
+        expressions=[_with_rare_ending(literal).encode() for literal in literals.values()],
         ids=list(literals),
         flags=hyperscan.HS_FLAG_CASELESS,
         literal=True,
     )
     return database
+
+
+def _with_rare_ending(literal: str) -> str:
+    """Hyperscan looks closer wherever it sees a literal's last 8 bytes.
+
+    One word, such as "schedule", may be in every line; the joint of two words seldom is. A line
+    that holds the literal holds its start too, so cutting the end off loses no match.
+    """
+    ends = range(len(literal), _SHORTEST_CUT - 1, -1)
+    return next((literal[:end] for end in ends if _JOINT.match(literal, end - 6, end)), literal)
 
 
 def _build(kb: KnowledgeBase) -> bytes:

@@ -36,6 +36,7 @@ class Scanner:
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
         self.read: Counter[Kind] = Counter()  # How many lines of each kind the cases hold.
         self._sieve = Sieve(self.index)
+        self._routine: dict[tuple[int, ...], Kind] = {}  # By the patterns that a line matches.
         self._roles: dict[tuple[int, ...], tuple[tuple[int, ...], bool, list[int]]] = {}
 
     def scan(self, source: Source) -> None:
@@ -56,9 +57,14 @@ class Scanner:
         flat = chunk.replace(b"\r", b"\n")
         kinds: dict[int, Kind] = {}
         picked: dict[int, int] = {}
-        sampler, roles = self.sampler, self._roles
+        repeats: list[Kind] = []
+        sampler, roles, routine = self.sampler, self._roles, self._routine
         sampler.begin_chunk(len(chunk))
         for start, end, ids in self._sieve.candidates(flat):
+            if kind := routine.get(ids):
+                kinds[start] = kind
+                repeats.append(kind)
+                continue
             events, has_rule, signs = roles.get(ids) or self._split(ids)
             for sought in signs:
                 pattern = compiled(self.index.sought[sought].pattern)
@@ -69,6 +75,9 @@ class Scanner:
                 kinds[start], is_wanted = sampler.count((events, text, 0), flat, start, end)
                 if is_wanted:
                     picked[start] = end
+                elif has_rule and not signs and sampler.is_routine(kinds[start]):
+                    routine[ids] = kinds[start]
+        sampler.totals.update(repeats)
         self._sieve.note_yield(len(chunk), len(kinds))
         return kinds, picked
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import hyperscan
 
+from tvmdoctor.checks.logs.digits import DIGITS, without_digits
 from tvmdoctor.checks.logs.index import Index, literal_database, scan, stored_database
 from tvmdoctor.kb.patterns import any_of
 
@@ -18,15 +19,27 @@ _WASTED_HITS = 3000
 _MOST_PLANS = 2000
 _MOST_WORDINGS = 20_000
 _DENSE_BYTES = 400  # A chunk is dense if it has a matching line for every so many bytes.
-_DIGITS = b"0123456789"
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
 
 _matcher = functools.lru_cache(256)(any_of)
 
 # (start, end, ids of the patterns that match the raw line)
 Candidate = tuple[int, int, tuple[int, ...]]
-# (ids of the patterns to try on a line, a function that tries them)
-Plan = tuple[tuple[int, ...], Any]
+
+
+class _Outcomes(dict[tuple[int, ...], tuple[int, ...]]):
+    """From the places of the patterns that a line matched to their ids."""
+
+    def __init__(self, ids: tuple[int, ...]) -> None:
+        self._ids = ids
+
+    def __missing__(self, places: tuple[int, ...]) -> tuple[int, ...]:
+        self[places] = tuple(sorted(self._ids[place] for place in places))
+        return self[places]
+
+
+# (a function that tries some patterns on a line, or None if none is due; what its results mean)
+Plan = tuple[Any, _Outcomes]
 
 
 class Sieve:
@@ -73,9 +86,9 @@ class Sieve:
                     triggers += (trigger,)
                 continue
             if triggers:
-                ids, match = self._plans.get(triggers) or self._plan(triggers)
-                if ids and (found := match(flat[start:end])):
-                    yield start, end, _chosen(ids, found)
+                match, outcomes = self._plans.get(triggers) or self._plan(triggers)
+                if match and (found := match(flat[start:end])):
+                    yield start, end, outcomes[tuple(found)]
                 else:
                     self._wasted[triggers] += 1
             start, end = flat.rfind(b"\n", 0, offset - 1) + 1, flat.find(b"\n", offset - 1)
@@ -91,12 +104,12 @@ class Sieve:
     def _line_by_line(self, flat: bytes) -> Iterator[Candidate]:
         """Where most lines match, they differ mostly in numbers: scan each wording only once."""
         plans, start = self._wordings, 0
-        wordings = flat.translate(None, _DIGITS).split(b"\n")
+        wordings = flat.translate(None, DIGITS).split(b"\n")
         for line, wording in zip(flat.split(b"\n"), wordings, strict=True):
-            ids, match = plans.get(wording) or self._plan_wording(wording)
+            match, outcomes = plans.get(wording) or self._plan_wording(wording)
             end = start + len(line)
-            if ids and (found := match(line)):
-                yield start, end, _chosen(ids, found)
+            if match and (found := match(line)):
+                yield start, end, outcomes[tuple(found)]
             start = end + 1
 
     def _plan_wording(self, wording: bytes) -> Plan:
@@ -112,9 +125,10 @@ class Sieve:
     @functools.cached_property
     def _without_digits(self) -> tuple[Any, list[int]]:
         """A line that holds a literal still does when both lose their digits."""
-        literals = dict(enumerate(re.sub("[0-9]", "", text) for text in self._index.literals))
+        literals = dict(enumerate(map(without_digits, self._index.literals)))
         always = [trigger for trigger, text in literals.items() if not text]
-        return literal_database({t: text for t, text in literals.items() if text}), always
+        worded = {trigger: text for trigger, text in literals.items() if text}
+        return stored_database("wordings", worded, literal_database), always
 
     def _plan(self, triggers: tuple[int, ...]) -> Plan:
         if len(self._plans) > _MOST_PLANS:
@@ -122,7 +136,7 @@ class Sieve:
         users = {sought for trigger in triggers for sought in self._users[trigger]}
         ids = tuple(sorted(users - self._settled))
         patterns = tuple(self._index.sought[sought].pattern for sought in ids)
-        self._plans[triggers] = ids, _matcher(patterns) if ids else None
+        self._plans[triggers] = _matcher(patterns) if ids else None, _Outcomes(ids)
         return self._plans[triggers]
 
     def _replace_noisy_literals(self) -> None:
@@ -144,7 +158,11 @@ class Sieve:
         needed = {sought for trigger in replaced for sought in self._users[trigger]} - self._settled
         if (replaced, needed) == (self._replaced, self._exact):
             return
-        kept = {t: literal for t, literal in enumerate(literals) if t not in replaced}
+        kept = {
+            trigger: literal
+            for trigger, literal in enumerate(literals)
+            if trigger not in replaced and not self._settled.issuperset(self._users[trigger])
+        }
         exact = {len(literals) + sought: self._pattern(sought) for sought in sorted(needed)}
         databases = [stored_database("literals", kept, literal_database)]
         databases += [stored_database("patterns", exact, _pattern_database)] if exact else []
@@ -161,10 +179,6 @@ class Sieve:
         except hyperscan.HyperscanError:
             return False
         return True
-
-
-def _chosen(ids: tuple[int, ...], places: list[int]) -> tuple[int, ...]:
-    return (ids[places[0]],) if len(places) == 1 else tuple(sorted([ids[at] for at in places]))
 
 
 def _pattern_database(patterns: dict[int, str]) -> Any:
