@@ -11,6 +11,9 @@ import re2
 SHORTEST_LITERAL = 5
 MOST_LITERALS = 64
 
+_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|[$^]")
+_WIDER = dict.fromkeys(("^", r"\A"), r"(?:^|\W)") | {"$": r"(?:\s*$)"}
+
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False
 
@@ -33,6 +36,11 @@ def any_of(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
     together.Compile()
     match: Callable[[bytes], list[int] | None] = together.Match
     return match
+
+
+def for_raw_lines(pattern: str) -> str:
+    """Widen the anchors: a line as it was saved may have a prefix before it and blanks after it."""
+    return _TOKEN.sub(lambda token: _WIDER.get(token[0], token[0]), pattern)
 
 
 def required_literals(pattern: str) -> list[str]:

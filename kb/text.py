@@ -5,6 +5,9 @@ import re
 from pathlib import Path
 
 from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.prefixes import without_prefixes
+
+LARGEST_FILE = 64 << 20
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -13,11 +16,10 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# Colour codes, a CI timestamp, Markdown quote marks, or a whole Markdown fence line.
-_DECORATION = re.compile(
-    r"\x1b\[[0-9;]{0,32}[mK]|^\d{4}-\d\d-\d\dT[\d:.]{8,20}Z |^(?:> ?){1,8}(?:```\w*$)?|^```\w*$",
-    re.MULTILINE,
-)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]{0,32}[A-Za-z]|[\u200b\ufeff]")
+# What is left before a line once its prefixes are gone: quote marks, srun's rank, pytest's
+# marker or a fence.
+_MARKUP = re.compile(r"(?m)^(?:> ?){0,8}(?: {0,4}\d{1,5}: |E {3}|```\w*$)?")
 
 
 def detect_encoding(head: bytes) -> str:
@@ -32,7 +34,7 @@ def detect_encoding(head: bytes) -> str:
     return "utf-8"
 
 
-def read_text(path: Path, limit: int = 64 << 20) -> str:
+def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
     """Read a small file such as a configuration, a rule, a script or a snapshot."""
     try:
         with path.open("rb") as file:
@@ -41,6 +43,10 @@ def read_text(path: Path, limit: int = 64 << 20) -> str:
         raise InputError(f"{path}: {error.strerror or error}") from None
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MB")
+    return decode(data)
+
+
+def decode(data: bytes) -> str:
     try:
         text = data.decode(detect_encoding(data))
     except UnicodeDecodeError:
@@ -58,4 +64,5 @@ def unpaste(text: str) -> str:
     import html
 
     text = html.unescape(text) if "&quot;" in text or "&#3" in text else text
-    return straighten(_DECORATION.sub("", text))
+    lines = straighten(_INVISIBLE.sub("", text)).split("\n")
+    return _MARKUP.sub("", "\n".join(map(without_prefixes, lines)))

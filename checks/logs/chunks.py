@@ -8,7 +8,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tvmdoctor.checks.logs import limits
+from tvmdoctor.checks.logs import limits, powershell
 from tvmdoctor.checks.logs.json_logs import is_json_lines, is_notebook, unwrap_json_lines
 from tvmdoctor.kb.text import detect_encoding
 
@@ -19,6 +19,7 @@ _ESCAPES = re.compile(
 )
 # What is left of colour codes after a copy from a browser or a terminal multiplexer.
 _SPELLED_COLOURS = re.compile(rb"(?:\xef\xbf\xbd|\xe2\x90\x9b|\^\[|\\x1b|\\033)\[[0-9;]{0,16}[mK]")
+_SPELLED_ESCAPES = (b"^[[", b"\\x1b[", b"\\033[", "\ufffd[".encode(), "\u241b[".encode())
 _ENTITY = re.compile(
     rb"&(?:amp;)?(quot|apos|lt|gt|amp|nbsp|[lr][sd]quo|#\d{2,4}|#x[0-9a-fA-F]{2});"
 )
@@ -45,6 +46,8 @@ def text_chunks(
     chunks = _whole_lines(name, blocks, note)
     if is_json_lines(head):
         chunks = map(unwrap_json_lines, chunks)
+    if powershell.is_error_stream(head):
+        chunks = map(powershell.as_printed, chunks)
     return map(_cleaned, chunks)
 
 
@@ -86,11 +89,14 @@ def _cleaned(chunk: bytes) -> bytes:
         chunk = chunk.replace(b"\0", b"")
     if b"\x1b" in chunk:
         chunk = _ESCAPES.sub(b"", chunk)
-    if b"[0m" in chunk[: 1 << 16]:
+    is_ascii = chunk.isascii()
+    spellings = _SPELLED_ESCAPES[:3] if is_ascii else _SPELLED_ESCAPES
+    if any(spelling[:1] in chunk and spelling in chunk for spelling in spellings):
         chunk = _SPELLED_COLOURS.sub(b"", chunk)
     if b"&" in chunk:
         chunk = _ENTITY.sub(_character, chunk)
-    if not chunk.isascii():
+        is_ascii = chunk.isascii()
+    if not is_ascii:
         for fancy, plain in _TYPOGRAPHY:
             if fancy[-1:] in chunk:
                 chunk = chunk.replace(fancy, plain)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
@@ -13,13 +12,13 @@ from tvmdoctor.checks.logs import sampling
 from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
-from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress, Source
+from tvmdoctor.checks.logs.sources import STANDARD_INPUT as STANDARD_INPUT
+from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress
+from tvmdoctor.checks.logs.sources import read_log as read_log
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Observation, Unexplained
-
-STANDARD_INPUT = Path("-")
 
 
 class LogDiagnosis(Struct):
@@ -86,23 +85,6 @@ def diagnose_files(
         # The error may be in the part that was not read, so this must not pass for a clean log.
         raise InputError(f"{notes.gaps[0]} No error was found in what could be read.")
     return diagnosis
-
-
-def read_log(
-    path: Path, notes: Notes, on_progress: OnProgress | None = None, name: str | None = None
-) -> Iterator[Source]:
-    if path == STANDARD_INPUT:
-        if sys.stdin is None:
-            raise InputError("standard input is closed")
-        yield from Intake("<stdin>", notes, on_progress).sources(sys.stdin.buffer)
-        return
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
-    with file:
-        size = os.fstat(file.fileno()).st_size
-        yield from Intake(name or str(path), notes, on_progress).sources(file, size)
 
 
 def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:

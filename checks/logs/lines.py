@@ -4,28 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tvmdoctor.kb.prefixes import without_prefixes
+
 LONGEST_EVIDENCE = 600
 
-_TIME = r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?"
-_STAMP = rf"\d{{4}}-\d\d-\d\dT{_TIME}(?:Z|[+-]\d\d:?\d\d)"
-_PREFIXES = (
-    rf"[^\t]{{1,120}}\t[^\t]{{1,120}}\t{_STAMP} ",  # gh run view --log
-    rf"{_STAMP} (?:[0-9a-f]{{2}}[OE][ +]|std(?:out|err) [FP] )?",  # GitHub, GitLab, Kubernetes
-    rf"\[{_STAMP}\] |{_TIME}  ?",  # Jenkins
-    r"##\[(?:error|warning|debug|group)\]",
-    r"[a-z][\w.-]{0,60}[_-]\d{1,3} {1,40}\| ?|[a-z][\w.-]{1,60} {2,40}\| ?",  # docker compose
-    r"#\d{1,4} \d{1,6}\.\d{1,3} ",  # docker build
-    rf"(?:\d{{4}}-)?\d\d-\d\d {_TIME} +\d+ +\d+ [VDIWEFA] [^:]{{1,60}}: ?",  # logcat
-    rf"(?:(?:\d{{4}}-)?\d\d-\d\d {_TIME}:? (?:\S{{1,120}} )?)?[VDIWEFA]/[^:]{{1,60}}: ?",
-    rf"\d{{4}}-\d\d-\d\d {_TIME} +\d+-\d+ +\S+ +\S+ +[VDIWEFA]  ",  # Android Studio
-    r"\[\d{1,6},\d{1,6}\]<std(?:out|err)>:|\[(?:rank|default) ?\d{1,6}\]: ?|\[\d{1,4}\] ",  # ranks
-    # srun's "3: " is also how a native frame starts, so it goes only before what no frame holds.
-    r" {0,4}\d{1,5}: (?=  |(?:Traceback|File \"|\[|\d+: |During |[\w.]{1,80}Error(?:: |:?$)))",
-    r"\(\w{1,60}(?: \w{1,20})? pid=\d+(?:, [^)]{1,60})?\) ",  # Ray and vLLM workers
-    r">(?: (?! {2})|$|(?=[^ ]))",  # A Markdown quote. With more blanks it is pytest's marker.
-)
-_PREFIX = re.compile("|".join(_PREFIXES))
 _PIECE = re.compile(rb"[^\r\n]+|\n")
+_LABEL = rb" {0,4}\d{1,5}:(?= (?!tvm::|0x)|\r|$)"
+_LABELS = re.compile(rb"(?m)^%s" % _LABEL)
+_REPEATED_LABEL = re.compile(rb"(?m)^(%s)[^\r\n]*[\r\n]{1,2}\1" % _LABEL)
 # Progress bars leave the cursor at the end of the line, where the next message lands.
 _GLUED = re.compile(r"(?<=\d s)(?=[A-Z\[\d(])|(?<=/s\])(?=\S)|(?<=/it\])(?=\S)")
 _ESCAPE = re.compile(r"\\{1,8}(?:r\\{1,4})?n|\\{1,8}(['\"])|\\\\")
@@ -42,21 +28,28 @@ class Line(NamedTuple):
 
 def read_lines(data: bytes, number: int, offset: int) -> Iterator[Line]:
     """Yield the lines of part of a chunk, with their indentation and without the blank ones."""
+    ranks = _ranks(data)
     for piece in _PIECE.finditer(data):
         if piece[0] == b"\n":
             number += 1
             continue
-        for text in clean(piece[0]):
+        raw = piece[0]
+        if ranks and (label := _LABELS.match(raw)) and label[0] in ranks:
+            raw = raw[label.end() + 1 :]
+        for text in clean(raw):
             yield Line(number, text, offset + piece.start())
 
 
+def _ranks(data: bytes) -> set[bytes]:
+    """srun's "3: " looks like a native frame's number, but those neither repeat nor stand alone."""
+    labels = _LABELS.findall(data)
+    if len(labels) == 1 and b"Traceback" not in data and b"Stack trace" not in data:
+        return set(labels)
+    return set(_REPEATED_LABEL.findall(data) if labels else ())
+
+
 def clean(raw: bytes) -> list[str]:
-    text = raw.decode(errors="replace")
-    for _ in range(6):
-        prefix = _PREFIX.match(text)
-        if not prefix:
-            break
-        text = text[prefix.end() :]
+    text = without_prefixes(raw.decode(errors="replace"))
     if "\\" in text and _ESCAPED_ERROR.search(text):
         texts = _ESCAPE.sub(_unescaped, text).split("\n")
     elif "Progress: (" in text or "%|" in text:

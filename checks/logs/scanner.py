@@ -2,27 +2,20 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from tvmdoctor.checks.logs.cases import Case, Quotation, failures_of, is_trial, quote, shape
-from tvmdoctor.checks.logs.dialects import as_python
 from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.index import Index
-from tvmdoctor.checks.logs.lines import clean, read_lines
+from tvmdoctor.checks.logs.lines import clean
 from tvmdoctor.checks.logs.matching import Matcher
+from tvmdoctor.checks.logs.passages import MARGIN_BYTES, passages
 from tvmdoctor.checks.logs.sampling import Kind, Sampler
 from tvmdoctor.checks.logs.sieve import Sieve
 from tvmdoctor.checks.logs.sources import Source
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import compiled
 
-_MARGIN_BYTES = 256 << 10
-_LINES_BEFORE, _LINES_AFTER = 160, 50
-_LINES_AROUND = 14  # Enough where no traceback or error is near.
-_TRACEBACK_SIGNS = (b"Traceback", b"File ", b"Error:", b"error:", b"[bt]", b"failed", b".py:")
-_LINES_OF_OPEN_MESSAGE = 3000  # nvcc's error comes after the whole kernel's source.
-_OPEN_ENDINGS = (b"Error:", b"error:", b"Error: Traceback (most recent call last):")
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
 
@@ -44,10 +37,10 @@ class Scanner:
         for chunk, after in itertools.pairwise(itertools.chain(source.chunks, [b""])):
             kinds, picked = self._sift(source.name, chunk)
             if picked:
-                margin = before[-_MARGIN_BYTES:]
-                data = margin + chunk + after[:_MARGIN_BYTES]
+                margin = before[-MARGIN_BYTES:]
+                data = margin + chunk + after[:MARGIN_BYTES]
                 first = number - margin.count(b"\n")
-                for passage in _passages(data, first, len(margin), picked):
+                for passage in passages(data, first, len(margin), picked):
                     self._read(source.name, passage, len(chunk), kinds, picked)
             # Twice as fast as bytes.count, which would be a tenth of the whole scan.
             before, number = chunk, number + len(chunk) - len(chunk.replace(b"\n", b""))
@@ -133,46 +126,3 @@ class Scanner:
                 problem = frozenset(problems or (shape(f.text) for f in failures.values()))
                 if problem not in self.quotations and len(self.quotations) < _MOST_QUOTATIONS:
                     self.quotations[problem] = quote(name, passage, span)
-
-
-def _passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Iterator[Passage]:
-    """`picked` holds offsets from `base`; `number` is that of the first line of `data`."""
-    flat = data.replace(b"\r", b"\n")
-    spans: list[list[int]] = []
-    for start, end in picked.items():
-        start, end = start + base, end + base
-        floor = max(spans[-1][1] if spans else 0, start - _MARGIN_BYTES)
-        low = _lines_up(flat, start, _LINES_BEFORE, floor)
-        nearby = flat[low : end + 2000]
-        is_alone = not any(sign in nearby for sign in _TRACEBACK_SIGNS)
-        low = _lines_up(flat, start, _LINES_AROUND, low) if is_alone else low
-        line = flat[start:end].rstrip()
-        is_open = line.endswith(_OPEN_ENDINGS) or b"ScheduleError: " in line
-        wanted = _LINES_OF_OPEN_MESSAGE if is_open else _LINES_AROUND if is_alone else _LINES_AFTER
-        high = _lines_down(flat, end, wanted)
-        if spans and low <= spans[-1][1]:
-            spans[-1][1] = max(spans[-1][1], high)
-        else:
-            spans.append([low, high])
-    position = 0
-    for low, high in spans:
-        number += data.count(b"\n", position, low)
-        position = low
-        yield Passage(as_python(read_lines(data[low:high], number, low - base)))
-
-
-def _lines_up(flat: bytes, position: int, lines: int, floor: int) -> int:
-    for _ in range(lines):
-        position = flat.rfind(b"\n", floor, position)
-        if position < 0:
-            return floor
-    return position
-
-
-def _lines_down(flat: bytes, position: int, lines: int) -> int:
-    limit = min(len(flat), position + _MARGIN_BYTES)
-    for _ in range(lines):
-        position = flat.find(b"\n", position, limit) + 1
-        if not position:
-            return limit
-    return position

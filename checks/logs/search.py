@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, read_log
 from tvmdoctor.checks.logs.lines import clean
-from tvmdoctor.checks.logs.sources import NotALog, Notes, Source
+from tvmdoctor.checks.logs.sources import STANDARD_INPUT, NotALog, Notes, Source, read_log
 from tvmdoctor.kb.results import Evidence
 
 

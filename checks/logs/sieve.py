@@ -11,7 +11,7 @@ import hyperscan
 
 from tvmdoctor.checks.logs.digits import DIGITS, without_digits
 from tvmdoctor.checks.logs.index import Index, literal_database, scan, stored_database
-from tvmdoctor.kb.patterns import any_of
+from tvmdoctor.kb.patterns import any_of, for_raw_lines
 
 # A literal that fires this often in vain, such as one in every progress line, is replaced by
 # the whole patterns that need it. Compiling those is slow, so it is done for these alone.
@@ -20,8 +20,6 @@ _MOST_PLANS = 2000
 _MOST_WORDINGS = 20_000
 _DENSE_BYTES = 400  # A chunk is dense if it has a matching line for every so many bytes.
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
-
-_matcher = functools.lru_cache(256)(any_of)
 
 # (start, end, ids of the patterns that match the raw line)
 Candidate = tuple[int, int, tuple[int, ...]]
@@ -77,11 +75,11 @@ class Sieve:
         beside = [self._helper.submit(scan, database, flat) for database in others]
         hits = scan(first, flat) + [hit for job in beside for hit in job.result()]
         hits.sort(key=itemgetter(1))
-        hits.append((-1, len(flat) + 1))
-        start = end = -1
+        hits.append((-1, len(flat) + 2))
+        start = end = -2
         triggers: tuple[int, ...] = ()
         for trigger, offset in hits:
-            if offset <= end:
+            if offset <= end + 1:  # A whole pattern may take in the line feed.
                 if trigger not in triggers:
                     triggers += (trigger,)
                 continue
@@ -170,7 +168,7 @@ class Sieve:
 
     def _pattern(self, sought: int) -> str:
         """A cheaper pattern that matches wherever this one does."""
-        pattern = re.sub(r"\(\?P<\w+>", "(?:", self._index.sought[sought].pattern)
+        pattern = re.sub(r"\(\?P<\w+>", "(?:", for_raw_lines(self._index.sought[sought].pattern))
         return re.sub(r"(?<!\\)\{[01],\d{2,}\}", "*", pattern)
 
     def _compiles(self, sought: int) -> bool:
@@ -179,6 +177,11 @@ class Sieve:
         except hyperscan.HyperscanError:
             return False
         return True
+
+
+@functools.lru_cache(256)
+def _matcher(patterns: tuple[str, ...]) -> Any:
+    return any_of(map(for_raw_lines, patterns))
 
 
 def _pattern_database(patterns: dict[int, str]) -> Any:

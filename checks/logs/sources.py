@@ -1,8 +1,11 @@
 """Opening a log in any container: a plain file, a pipe, a compressed file or an archive."""
 
 import io
+import os
+import sys
 import zlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from tvmdoctor.checks.logs import limits
@@ -11,6 +14,7 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.text import detect_encoding
 
 BLOCK_BYTES = 1 << 20
+STANDARD_INPUT = Path("-")
 SOURCE_CODE = (".py", ".pyi", ".c", ".cc", ".cpp", ".h", ".cu", ".toml", ".cmake", ".sh", ".rst")
 
 _COMPRESSORS = {b"\x1f\x8b\x08": "gzip", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\x00": "lzma"}
@@ -91,8 +95,11 @@ class _TooLarge(Exception):
 class Intake:
     """Reads one input. Past a limit it stops, and says so in `notes`."""
 
-    def __init__(self, name: str, notes: Notes, on_progress: OnProgress | None = None) -> None:
-        self._name, self.notes, self._on_progress = name, notes, on_progress
+    def __init__(
+        self, name: str, notes: Notes, on_progress: OnProgress | None = None, *, raw: bool = False
+    ) -> None:
+        """With `raw`, files are only unpacked: their chunks are the bytes that were stored."""
+        self._name, self.notes, self._on_progress, self._raw = name, notes, on_progress, raw
         self._size = self._stored = self._expanded = self._members = 0
         self._stopped = False
 
@@ -150,7 +157,9 @@ class Intake:
             yield from self._tar(name, blocks, depth)
         else:
             _require_text(name, head)
-            yield Source(name, text_chunks(name, head, iter(blocks.read, b""), self.notes.add))
+            stored = iter(blocks.read, b"")
+            chunks = stored if self._raw else text_chunks(name, head, stored, self.notes.add)
+            yield Source(name, chunks)
 
     def _zip(self, name: str, file: IO[bytes], depth: int) -> Iterator[Source]:
         import zipfile
@@ -189,6 +198,28 @@ class Intake:
                 yield from self._open(name, file, depth + 1)
         except NotALog:
             return
+
+
+def read_log(
+    path: Path,
+    notes: Notes,
+    on_progress: OnProgress | None = None,
+    name: str | None = None,
+    *,
+    raw: bool = False,
+) -> Iterator[Source]:
+    if path == STANDARD_INPUT:
+        if sys.stdin is None:
+            raise InputError("standard input is closed")
+        yield from Intake("<stdin>", notes, on_progress, raw=raw).sources(sys.stdin.buffer)
+        return
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        yield from Intake(name or str(path), notes, on_progress, raw=raw).sources(file, size)
 
 
 def _compressor(head: bytes) -> str | None:

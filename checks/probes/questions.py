@@ -28,6 +28,13 @@ class Questions(Struct, frozen=True, kw_only=True):
         """Whether the targets' code is to run on another machine."""
         return bool(self.tracker or self.rpc)
 
+    @property
+    def addresses(self) -> dict[str, tuple[str, int] | None]:
+        return {
+            "tracker": _address("--tracker", self.tracker),
+            "server": _address("--rpc", self.rpc),
+        }
+
     def as_request(self, folders: Sequence[str], timeout: float, tool: str) -> dict[str, Any]:
         """The plain data that the probes take."""
         return {
@@ -45,10 +52,7 @@ class Questions(Struct, frozen=True, kw_only=True):
                 for target in self.targets
             ],
             "needs": {name: read_table("needs")[name] for name in self.needs},
-            "addresses": {
-                "tracker": _address("--tracker", self.tracker),
-                "server": _address("--rpc", self.rpc),
-            },
+            "addresses": self.addresses,
             "tracker": self.tracker,
             "rpc": self.rpc,
             "key": self.key,

@@ -1,17 +1,18 @@
 """Reading a snapshot, also after a trip through a terminal, a chat or an issue tracker."""
 
+import bisect
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tvmdoctor.checks.logs.documents import readings
 from tvmdoctor.checks.probes.child.plan import FORMAT
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.text import read_text, straighten
 
 _MARK = "tvmdoctor_snapshot"
 _MOST_STARTS = 50
@@ -19,7 +20,7 @@ _MOST_STARTS = 50
 
 def read_snapshot(path: Path) -> Snapshot:
     try:
-        return to_snapshot(_document(read_text(path)))
+        return to_snapshot(_document(readings(path, "snapshot")))
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -36,34 +37,30 @@ def to_snapshot(document: dict[str, Any]) -> Snapshot:
         raise ValueError(f"not a valid snapshot: {error}".replace("`$.", "`")) from None
 
 
-def _document(text: str) -> dict[str, Any]:
-    if _MARK not in text:
-        kind = "empty" if not text.strip() else "not a snapshot"
-        raise ValueError(f"{kind}; `tvmdoctor snapshot -o FILE` writes one")
-    if "SOURCES = {" in text and "REQUEST = " in text:
-        raise ValueError("this is the probe script; run it, and give its output")
-    decoder, line = json.JSONDecoder(strict=False), 0
-    for reading in _readings(text):
-        braces = [found.start() for found in re.finditer(r'\{\s*"', reading)]
+def _document(texts: Iterable[str]) -> dict[str, Any]:
+    decoder, lines, is_empty = json.JSONDecoder(strict=False), [], True
+    for text in texts:
+        is_empty = is_empty and not text.strip()
+        if _MARK not in text:
+            continue
+        if "SOURCES = {" in text and "REQUEST = " in text:
+            raise ValueError("this is the probe script; run it, and give its output")
+        lines.append(0)
+        braces = [found.start() for found in re.finditer(r'\{\s*"', text)]
         # The mark is the first key, unless a tool sorted the keys.
-        nearest = [start for start in braces if start < reading.find(f'"{_MARK}"')][-1:]
-        for start in nearest + braces[:_MOST_STARTS]:
+        nearest = bisect.bisect(braces, text.find(f'"{_MARK}"'))
+        for start in braces[nearest - 1 : nearest] + braces[:_MOST_STARTS]:
             try:
-                document = decoder.raw_decode(reading, start)[0]
+                document = decoder.raw_decode(text, start)[0]
             except json.JSONDecodeError as error:
-                line = max(line, error.lineno)
+                lines.append(error.lineno)
             except (ValueError, RecursionError):
                 continue
             else:
                 if _MARK in document:
                     return dict(document)
-    where = f" at line {line}" if line else ""
+    if not lines:
+        kind = "empty" if is_empty else "not a snapshot"
+        raise ValueError(f"{kind}; `tvmdoctor snapshot -o FILE` writes one")
+    where = f" at line {max(lines)}" if max(lines) else ""
     raise ValueError(f"the snapshot is cut short or damaged{where}; copy all of it")
-
-
-def _readings(text: str) -> Iterator[str]:
-    """As it is, which keeps curly quotes in compilers' messages; then as if never pasted."""
-    yield text
-    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]|[\u200b\ufeff]", "", straighten(text))
-    yield text
-    yield re.sub(r"(?m)^(?:> ?)+|^\d{4}-\d\d-\d\dT[\d:.]+Z ", "", text)

@@ -1,14 +1,16 @@
 """A project's settings, from tvmdoctor.toml or [tool.tvmdoctor] in pyproject.toml."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from tvmdoctor.checks.logs.documents import readings
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError, did_you_mean
-from tvmdoctor.kb.text import read_text, unpaste
+from tvmdoctor.kb.text import unpaste
 
 FailOn = Literal["error", "warning", "never"]
 
@@ -24,7 +26,7 @@ class Config(msgspec.Struct, kw_only=True, rename="kebab", forbid_unknown_fields
 def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
     """Read `path`, or else the nearest configuration from the working folder upwards."""
     for candidate in [path] if path else _candidates():
-        text = read_text(candidate)
+        text = _settings_text(candidate)
         if path or candidate.name != "pyproject.toml" or "tvmdoctor" in text:
             try:
                 config = parse_config(text, kb, nested=candidate.name == "pyproject.toml")
@@ -35,6 +37,17 @@ def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
     if path:
         raise InputError(f"{path}: there is no [tool.tvmdoctor] table")
     return Config()
+
+
+def _settings_text(path: Path) -> str:
+    """The first reading that holds settings, or else the literal one, for its error message."""
+    literal = None
+    for text in readings(path, "configuration"):
+        with contextlib.suppress(InputError):
+            if _decode(text, may_mend=False):
+                return text
+        literal = text if literal is None else literal
+    return literal or ""
 
 
 def _candidates() -> list[Path]:

@@ -45,7 +45,7 @@ def reproduce(
         from tvmdoctor.reproducer.proofs import prove
 
         return prove(kb.named(rule), interpreter, kb, on_step)
-    addresses = ask(tracker=tracker, rpc=rpc, key=key).as_request((), 0, "")["addresses"]
+    addresses = ask(tracker=tracker, rpc=rpc, key=key).addresses
     _check_options(tracker, rpc, key, timeout)
     if record is not None and (full or len(targets) > 1):
         raise InputError(

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.cli import tvmdoctor, tvmdoctor_json
+from tests.support.forms import FORMS, saved
 from tests.support.logs import DAMAGED_RECORDS
 from tvmdoctor.gate.config import Config, load_config, parse_config
 from tvmdoctor.kb.errors import InputError
@@ -25,25 +26,31 @@ EXPECTED = Config(
 )
 
 
-@pytest.mark.parametrize(
-    "data",
-    [
-        SETTINGS.encode(),
-        SETTINGS.encode("utf-8-sig"),
-        SETTINGS.replace("\n", "\r\n").encode("utf-16"),
-        SETTINGS.encode("utf-16-le"),
-        ("# café\n" + SETTINGS).encode("cp1252"),
-        SETTINGS.replace('"', "”").replace(" = ", "\xa0= ").encode(),
-        SETTINGS.replace("<", "&lt;").replace('"', "&quot;").encode(),
-        f"```toml\n{SETTINGS}```\n".encode(),
-        "".join(f"> {line}\n" for line in SETTINGS.splitlines()).encode(),
-        f"[tool.tvmdoctor]\n{SETTINGS}".encode(),
-    ],
-    ids=range(10),
-)
-def test_settings_load_however_they_were_saved(data, kb, tmp_path):
-    (tmp_path / "tvmdoctor.toml").write_bytes(data)
+SAVED = {
+    **{form: saved(form, SETTINGS) for form in FORMS},
+    "plain": SETTINGS.encode(),
+    "cp1252": ("# café\n" + SETTINGS).encode("cp1252"),
+    "fenced": f"```toml\n{SETTINGS}```\n".encode(),
+    "with its table": f"[tool.tvmdoctor]\n{SETTINGS}".encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_settings_load_however_they_were_saved(form, kb, tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_bytes(SAVED[form])
     assert load_config(kb, tmp_path / "tvmdoctor.toml") == EXPECTED
+
+
+@pytest.mark.parametrize("data", [b"", b"\n", b"# Nothing yet.\n"])
+def test_a_file_without_settings_gives_the_defaults(data, kb, tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_bytes(data)
+    assert load_config(kb, tmp_path / "tvmdoctor.toml") == Config()
+
+
+def test_settings_that_were_cut_short_in_their_archive_are_refused(kb, tmp_path):
+    (tmp_path / "tvmdoctor.toml").write_bytes(saved("gzip", SETTINGS)[:-12])
+    with pytest.raises(InputError, match="is damaged"):
+        load_config(kb, tmp_path / "tvmdoctor.toml")
 
 
 def test_the_nearest_settings_inside_the_repository_apply(kb, tmp_path, monkeypatch):

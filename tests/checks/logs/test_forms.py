@@ -1,98 +1,20 @@
 """However a log was saved, it gives the answer of the clean log, at the same line."""
 
-import bz2
 import gzip
-import html
-import io
 import json
-import lzma
+import re
 import subprocess
 import sys
-import tarfile
-import zipfile
 
 import pytest
 
 from tests.support.cli import tvmdoctor_json
+from tests.support.forms import FORMS, saved, zipped
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES, UNKNOWN, explain_bytes, rules
+from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.services.explain import explain
 
 LOGS = {path.stem: path.read_text() for path in sorted(EXAMPLES.glob("*.log"))} | {"?": UNKNOWN}
-
-
-def each_line(change):
-    return lambda text: "".join(f"{change(line)}\n" for line in text.splitlines())
-
-
-def prefixed(prefix):
-    return each_line(lambda line: prefix + line)
-
-
-def zipped(**members):
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return data.getvalue()
-
-
-def tarred(text):
-    data = io.BytesIO()
-    with tarfile.open(fileobj=data, mode="w:gz") as archive:
-        entry = tarfile.TarInfo("job/step.txt")
-        entry.size = len(text.encode())
-        archive.addfile(entry, io.BytesIO(text.encode()))
-    return data.getvalue()
-
-
-FORMS = {
-    "utf-8 with a BOM": lambda text: text.encode("utf-8-sig"),
-    "utf-16 from PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-le without a BOM": lambda text: text.encode("utf-16-le"),
-    "utf-16-be without a BOM": lambda text: text.encode("utf-16-be"),
-    "utf-32": lambda text: text.encode("utf-32"),
-    "invalid bytes": lambda text: b"\xff\xc3(\x80\r" + text.encode(),
-    "NUL bytes left by rotation": lambda text: b"\0" * 5000 + text.encode(),
-    "CRLF": lambda text: text.replace("\n", "\r\n"),
-    "CR alone": lambda text: text.replace("\n", "\r"),
-    "no final newline": str.rstrip,
-    "progress bars": each_line(lambda line: f" 5%|#   | 5/99\r 6%|#   | 6/99\r{line}"),
-    "colours": each_line(lambda line: f"\x1b[1;31m{line[:9]}\x1b[0m{line[9:]}\x1b[K"),
-    "colours spelled out": each_line(lambda line: f"^[[31m{line}^[[0m"),
-    "curly quotes": lambda text: text.replace('"', "”").replace("'", "’"),
-    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
-    "lost indentation": each_line(str.strip),
-    "HTML entities": html.escape,
-    "Markdown quote": prefixed("> "),
-    "nested Markdown quote": prefixed("> > "),
-    "Markdown indentation": prefixed("    "),
-    "GitHub Actions": prefixed("2025-03-01T10:20:30.1234567Z "),
-    "gh run view": prefixed("build (3.8)\tRun tests\t2025-03-01T10:20:30.1234567Z "),
-    "GitLab": prefixed("2025-03-01T10:20:30.123456Z 01E "),
-    "GitLab sections": prefixed("section_end:1700000000:step_script\r\x1b[0K"),
-    "Jenkins": prefixed("[2025-03-01T10:20:30.123Z] "),
-    "Jenkins clock": prefixed("10:20:30  "),
-    "docker compose": prefixed("tuner-1  | "),
-    "docker-compose": prefixed("tuner_1 | "),
-    "docker build": prefixed("#12 34.56 "),
-    "Kubernetes": prefixed("2025-03-01T10:20:30.123456789Z stderr F "),
-    "logcat threadtime": prefixed("03-01 10:20:30.123  4242  4250 W System.err: "),
-    "logcat brief": prefixed("E/python  ( 4242): "),
-    "Open MPI": prefixed("[1,3]<stderr>:"),
-    "MPICH": prefixed("[3] "),
-    "torchrun": prefixed("[rank3]: "),
-    "srun": prefixed(" 3: "),
-    "pytest": prefixed("E   "),
-    "prefixes in layers": prefixed("2025-03-01T10:20:30.1234567Z tuner-1  | [rank0]: "),
-    "JSON lines": each_line(lambda line: json.dumps({"log": line + "\n", "stream": "stderr"})),
-    "gzip": lambda text: gzip.compress(text.encode()),
-    "bzip2": lambda text: bz2.compress(text.encode()),
-    "xz": lambda text: lzma.compress(text.encode()),
-    "zip": lambda text: zipped(a="fine\n", b=text, c=bytes(range(256)) * 9, d=""),
-    "gzip in zip": lambda text: zipped(a=gzip.compress(text.encode("utf-16"))),
-    "zip in zip": lambda text: zipped(a=zipped(b=text)),
-    "tar.gz": tarred,
-}
 
 
 def answer(report):
@@ -108,6 +30,72 @@ def test_a_form_gives_the_answer_of_the_clean_log(form, kb, tmp_path):
         clean = explain_bytes(kb, tmp_path, text)
         assert rules(clean)[:1] == ([] if name == "?" else [name])
         assert answer(explain_bytes(kb, tmp_path, FORMS[form](text))) == answer(clean), name
+
+
+def test_every_rule_survives_a_stack_of_forms(kb):
+    """One pass for each example: the prefixes and blanks that anchored patterns trip over."""
+
+    def seen(text):
+        log = diagnose_text(text, kb)
+        found = [(o.rule, o.confidence, o.values, o.count) for o in log.observations]
+        return found, [(error.line, error.text) for error in log.unexplained], log.releases
+
+    stacks = [("trailing blanks", "docker compose", "GitHub Actions", "CRLF"), ("srun", "colours")]
+    differing = []
+    for rule in kb:
+        for example in [*rule.examples, *rule.near_misses]:
+            clean = seen(example.log)
+            for stack in stacks:
+                text = example.log
+                for form in stack:
+                    text = FORMS[form](text)
+                differing += [(rule.id, stack)] * (seen(text) != clean)
+    assert differing == []
+
+
+def test_spelled_out_colours_are_removed_however_late_they_start(kb, tmp_path):
+    coloured = saved("colours spelled out", DAMAGED_RECORDS).replace(b"[0m", b"[m")
+    report = explain_bytes(kb, tmp_path, b"fine\n" * 40_000 + coloured)
+    assert (rules(report), report.unexplained) == (["record-file-damaged"], [])
+    assert "^[" not in report.findings[0].evidence[0].text
+
+
+def windows_powershell(text, width):
+    """Written from known output: only Windows has this version. PowerShell 7 changes nothing."""
+    first, *rest = text.splitlines()
+    record = [
+        f"python : {first}",
+        "At line:1 char:1",
+        "+ python tune.py 2> error.log",
+        "+ ~~~~~~~~~~~~~~~~~~~~~~~~~~~",
+        f"    + CategoryInfo          : NotSpecified: ({first[:40]}:String) [], RemoteException",
+        "    + FullyQualifiedErrorId : NativeCommandError",
+        " ",
+    ]
+    lines = []
+    for line in record + rest:
+        lines.append("")
+        for word in re.findall(r"\S* ?", line):
+            if len(lines[-1]) + len(word) >= width and lines[-1]:
+                lines.append("")
+            lines[-1] += word
+            while len(lines[-1]) >= width:
+                lines[-1:] = lines[-1][: width - 1], lines[-1][width - 1 :]
+    return "\r\n".join(lines) + "\r\n"
+
+
+@pytest.mark.parametrize("width", [80, 120])
+@pytest.mark.parametrize("name", LOGS)
+def test_the_error_stream_of_windows_powershell(name, width, kb, tmp_path):
+    clean = explain_bytes(kb, tmp_path, LOGS[name])
+    text = windows_powershell(LOGS[name], width)
+    report = explain_bytes(kb, tmp_path, text.encode("utf-16"))
+    assert [f.title for f in report.findings] == [f.title for f in clean.findings]
+    places, originals = (
+        [*(finding.evidence[0] for finding in r.findings), *r.unexplained] for r in (report, clean)
+    )
+    assert [place.text for place in places] == [place.text for place in originals]
+    assert all(place.text.split()[0] in text.splitlines()[place.line - 1] for place in places)
 
 
 @pytest.mark.parametrize(

@@ -165,6 +165,29 @@ def test_the_error_is_found_anywhere_even_across_chunks(lines_before, kb, tmp_pa
     assert report.unexplained == []
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_traceback_of_a_thousand_lines_is_one_error_with_all_its_frames(ending, tmp_path):
+    match = "text = 'capacitor is upside'\nwording = 'tvm'\nframe = 'main.py:'"
+    kb = team_kb(tmp_path, flux=rule_text(match))
+    visits = '  File "/tvm/visitor.py", line 7, in visit\n    return self.visit(node)\n' * 500
+    deep = UNKNOWN.replace("    build()\n", "    build()\n" + visits)
+    chain = (
+        deep + "\nDuring handling of the above exception, another exception occurred:\n\n" + deep
+    )
+    for text in (deep, chain):
+        report = explain_bytes(kb, tmp_path, text.replace("\n", ending))
+        assert ([(f.rule, f.count) for f in report.findings], report.unexplained) == (
+            [("flux", 1)],
+            [],
+        )
+
+
+def test_a_line_that_ends_in_its_pattern_counts_once_in_a_large_log(kb, tmp_path):
+    noise = "INFO the relative error is small\n" * 40_000
+    report = explain_bytes(kb, tmp_path, noise + "TVMError: AssertionError\n\n" + noise)
+    assert [(error.line, error.count) for error in report.unexplained] == [(40_001, 1)]
+
+
 def test_ten_thousand_repeats_are_one_finding_and_hide_no_other_error(kb, tmp_path):
     text = (DAMAGED_RECORDS + UNKNOWN) * 10_000 + NOTHING_TO_EXPORT
     report = explain_bytes(kb, tmp_path, text)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.checks.logs.test_forms import FORMS, zipped
+from tests.support.forms import FORMS, zipped
 from tests.support.logs import DAMAGED_RECORDS, UNKNOWN, explain_bytes, rules
 from tvmdoctor.checks.logs import limits
 from tvmdoctor.checks.logs.diagnosis import diagnose_text

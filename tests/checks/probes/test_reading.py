@@ -3,19 +3,21 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import tvmdoctor_json
+from tests.support.forms import FORMS, saved, zipped
 from tvmdoctor.checks.probes.reading import read_snapshot
 from tvmdoctor.kb.errors import InputError
 
 ORIGINAL = Path(__file__).parents[1] / "environment/snapshots/recorded-linux-0.27.json"
 TEXT = ORIGINAL.read_text()
 PASTED = {
-    "bom": ("\ufeff" + TEXT).encode(),
-    "powershell": TEXT.replace("\n", "\r\n").encode("utf-16"),
-    "curly quotes": TEXT.replace(' "', " “").replace('"', "”").encode(),
-    "no-break spaces": TEXT.replace(' "', '\u00a0"').encode(),
+    **{form: saved(form, TEXT) for form in FORMS},
+    "paired curly quotes": TEXT.replace(' "', " “").replace('"', "”").encode(),
     "markdown": f'My target is {{"kind": "llvm"}}.\n```json\n{TEXT}```\nThanks {{"a"'.encode(),
-    "quoted mail": "".join(f"> {line}\n" for line in TEXT.splitlines()).encode(),
-    "ci log": "".join(f"2026-01-02T03:04:05.678Z {line}\n" for line in TEXT.splitlines()).encode(),
+    "notebook": json.dumps(
+        {"cells": [{"cell_type": "code", "outputs": [{"text": TEXT}]}]}
+    ).encode(),
+    "beside a log": zipped(log="Traceback", snapshot=TEXT),
     "sorted keys": json.dumps(json.loads(TEXT), sort_keys=True).encode(),
     "newer facts": json.dumps(json.loads(TEXT) | {"tpu": {"devices": 1}}).encode(),
 }
@@ -25,6 +27,17 @@ PASTED = {
 def test_a_pasted_snapshot_reads_the_same(tmp_path, way):
     (tmp_path / "pasted").write_bytes(PASTED[way])
     assert read_snapshot(tmp_path / "pasted") == read_snapshot(ORIGINAL)
+
+
+def test_a_snapshot_on_standard_input():
+    piped = tvmdoctor_json("check", "--snapshot", "-", input=TEXT)[1]
+    assert piped["steps"] == tvmdoctor_json("check", "--snapshot", ORIGINAL)[1]["steps"] != []
+
+
+def test_curly_quotes_in_a_packed_snapshots_own_text_are_kept(tmp_path):
+    text = json.dumps(json.loads(TEXT) | {"tool": "“a” ‘b’ &lt;"}, ensure_ascii=False)
+    (tmp_path / "packed").write_bytes(saved("gzip", text))
+    assert read_snapshot(tmp_path / "packed").tool == "“a” ‘b’ &lt;"
 
 
 @pytest.mark.parametrize(

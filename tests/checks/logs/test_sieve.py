@@ -1,0 +1,51 @@
+"""The sieve's ways for large logs find exactly the lines that its plain way finds."""
+
+import pytest
+
+from tvmdoctor.checks.logs.index import Index
+from tvmdoctor.checks.logs.sieve import Sieve
+from tvmdoctor.kb.patterns import compiled, for_raw_lines
+
+
+@pytest.fixture(scope="module")
+def examples(kb):
+    logs = [example.log for rule in kb for example in (*rule.examples, *rule.near_misses)]
+    return "\n".join([*logs, ""]).replace("\r", "\n").encode()
+
+
+@pytest.fixture(scope="module")
+def plain(kb, examples):
+    candidates = list(Sieve(Index(kb)).candidates(examples))
+    assert len(candidates) > sum(len(rule.examples) for rule in kb)
+    return candidates
+
+
+def test_line_by_line(kb, examples, plain):
+    sieve = Sieve(Index(kb))
+    sieve.note_yield(size=1 << 20, matching_lines=1 << 19)
+    assert list(sieve.candidates(examples)) == plain
+
+
+def test_with_whole_patterns_in_place_of_noisy_literals(kb, examples, plain):
+    index = Index(kb)
+    sieve = Sieve(index)
+    noise = "".join(f"{literal.swapcase()}\n" for literal in index.literals) * 200
+    list(sieve.candidates((noise + "an error\n" * 4000).encode()))
+    assert list(sieve.candidates(examples)) == plain
+    assert len(sieve._replaced) > len(index.literals) / 2
+
+
+@pytest.mark.parametrize(
+    ("pattern", "line", "matches"),
+    [
+        (r"No tasks$", "No tasks \t", True),
+        (r"No tasks$", "No tasks yet", False),
+        (r"(?:\A|zsh: )killed", "[rank0]:killed", True),
+        (r"(?:^|zsh: )killed", "skilled", False),
+        (r"costs \$[^$^][]$]", "costs $1]", True),
+        (r"costs [[:alpha:]$]!", "costs $!", True),
+        (r"path\\$", "path\\ ", True),
+    ],
+)
+def test_only_anchors_are_widened_for_raw_lines(pattern, line, matches):
+    assert bool(compiled(for_raw_lines(pattern)).search(line)) == matches
