@@ -101,14 +101,14 @@ def main() -> None:
             ["env", "LC_ALL=C", "grep", "-c", "-F", "-f", literals, usual],
             [TVMDOCTOR, "explain", usual],
             [TVMDOCTOR, "explain", dense],
-            rounds=3,
+            rounds=11,
         )
         print(f"200 MB: {ours.seconds:.2f} s, {ours.seconds / grep.seconds:.2f} x grep")
         print(
             f"200 MB, all match: {worst.seconds:.2f} s, {worst.seconds / grep.seconds:.2f} x grep"
         )
         huge = write_log(Path(name, "huge.log"), 2000, tuning_and_build)
-        (large,) = side_by_side([TVMDOCTOR, "explain", huge], rounds=1)
+        (large,) = side_by_side([TVMDOCTOR, "explain", huge], rounds=3)
         print(
             f"2 GB: {large.seconds:.1f} s, {large.seconds / ours.seconds:.1f} x the 200 MB log; "
             f"peak {large.megabytes:.0f} MB, against {ours.megabytes:.0f} MB"

@@ -20,7 +20,6 @@ _PREFIXES = (
     # srun's "3: " is also how a native frame starts, so it goes only before what no frame holds.
     r" {0,4}\d{1,5}: (?=  |(?:Traceback|File \"|\[|\d+: |During |[\w.]{1,80}Error(?:: |:?$)))",
     r"\(\w{1,60}(?: \w{1,20})? pid=\d+(?:, [^)]{1,60})?\) ",  # Ray and vLLM workers
-    r"(?:python[\d.]{0,5}|py|tvmc|mlc_llm|cmake|[\w.-]{1,40}\.exe) : ",  # Windows PowerShell
     r">(?: (?! {2})|$|(?=[^ ]))",  # A Markdown quote. With more blanks it is pytest's marker.
 )
 _PREFIX = re.compile("|".join(_PREFIXES))

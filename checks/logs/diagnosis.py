@@ -13,8 +13,7 @@ from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.checks.logs.sources import STANDARD_INPUT as STANDARD_INPUT
-from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress
-from tvmdoctor.checks.logs.sources import read_log as read_log
+from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress, read_log
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases

@@ -9,6 +9,7 @@ from tvmdoctor.kb.prefixes import without_prefixes
 LONGEST_EVIDENCE = 600
 
 _PIECE = re.compile(rb"[^\r\n]+|\n")
+# A line's start that may be srun's rank.
 _LABEL = rb" {0,4}\d{1,5}:(?= (?!tvm::|0x)|\r|$)"
 _LABELS = re.compile(rb"(?m)^%s" % _LABEL)
 _REPEATED_LABEL = re.compile(rb"(?m)^(%s)[^\r\n]*[\r\n]{1,2}\1" % _LABEL)

@@ -162,7 +162,7 @@ class Sieve:
             if trigger not in replaced and not self._settled.issuperset(self._users[trigger])
         }
         exact = {len(literals) + sought: self._pattern(sought) for sought in sorted(needed)}
-        databases = [stored_database("literals", kept, literal_database)]
+        databases = [stored_database("literals", kept, literal_database)] if kept else []
         databases += [stored_database("patterns", exact, _pattern_database)] if exact else []
         self._databases, self._replaced, self._exact = databases, replaced, needed
 

@@ -10,7 +10,7 @@ import msgspec
 from tvmdoctor.checks.logs.documents import readings
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError, did_you_mean
-from tvmdoctor.kb.text import unpaste
+from tvmdoctor.kb.text import read_text, unpaste
 
 FailOn = Literal["error", "warning", "never"]
 
@@ -26,8 +26,8 @@ class Config(msgspec.Struct, kw_only=True, rename="kebab", forbid_unknown_fields
 def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
     """Read `path`, or else the nearest configuration from the working folder upwards."""
     for candidate in [path] if path else _candidates():
-        text = _settings_text(candidate)
-        if path or candidate.name != "pyproject.toml" or "tvmdoctor" in text:
+        if path or candidate.name != "pyproject.toml" or "tvmdoctor" in read_text(candidate):
+            text = _settings_text(candidate)
             try:
                 config = parse_config(text, kb, nested=candidate.name == "pyproject.toml")
             except InputError as error:

@@ -75,7 +75,7 @@ def windows_powershell(text, width):
     lines = []
     for line in record + rest:
         lines.append("")
-        for word in re.findall(r"\S* ?", line):
+        for word in re.findall("[^ ]* ?", line):
             if len(lines[-1]) + len(word) >= width and lines[-1]:
                 lines.append("")
             lines[-1] += word
