@@ -9,6 +9,7 @@ import msgspec
 
 from tvmdoctor.kb.cache import cached
 from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.results import Observation, Severity
 from tvmdoctor.kb.rule import Rule
 
 PACKAGE = Path(__file__).parent
@@ -38,6 +39,9 @@ class KnowledgeBase:
 
     def __iter__(self) -> Iterator[Rule]:
         return (self[rule_id] for rule_id in sorted(self._packed))
+
+    def severity_of(self, seen: Observation) -> Severity:
+        return seen.severity or self[seen.rule].severity
 
     def named(self, rule_id: str) -> Rule:
         """Return the rule that a user asked for."""

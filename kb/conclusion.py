@@ -44,7 +44,7 @@ def _merge(observations: Iterable[Observation], kb: KnowledgeBase) -> list[Obser
         return tuple(seen.values.get(name, "") for name in kb[seen.rule].distinct_by)
 
     def strength(seen: Observation) -> tuple[bool, int, int, int]:
-        severity = SEVERITIES.index(seen.severity or kb[seen.rule].severity)
+        severity = SEVERITIES.index(kb.severity_of(seen))
         return not any(subject(seen)), CONFIDENCES.index(seen.confidence), severity, -seen.weight
 
     groups: dict[tuple[str, ...], list[Observation]] = {}
@@ -61,7 +61,7 @@ def _combine(group: list[Observation], kb: KnowledgeBase) -> Observation:
     first = group[0]
     peers = [seen for seen in group if seen.confidence == first.confidence]
     weaker = next((seen for seen in group if seen.confidence != first.confidence), first)
-    severities = [seen.severity or kb[seen.rule].severity for seen in group]
+    severities = [kb.severity_of(seen) for seen in group]
     return replace(
         first,
         # What a file or a fact confirms is completed by what the log said of the same fault.

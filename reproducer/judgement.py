@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.results import Evidence, Observation, Severity, Unexplained
+from tvmdoctor.kb.results import Evidence, Observation, Unexplained
 from tvmdoctor.reproducer.experiment import Experiment
 from tvmdoctor.reproducer.launcher import Outcome
 
@@ -73,11 +73,7 @@ def _observe(rule: str, outcome: Outcome, text: str, values: dict[str, str]) -> 
 
 
 def _at_most_warning(seen: Observation, kb: KnowledgeBase) -> Observation:
-    return replace(seen, severity="warning") if _severity(seen, kb) == "error" else seen
-
-
-def _severity(seen: Observation, kb: KnowledgeBase) -> Severity:
-    return seen.severity or kb[seen.rule].severity
+    return replace(seen, severity="warning") if kb.severity_of(seen) == "error" else seen
 
 
 def _diagnose(outcome: Outcome, text: str, kb: KnowledgeBase) -> Judgement:
@@ -98,7 +94,7 @@ def _remarks(outcome: Outcome, kb: KnowledgeBase) -> list[Observation]:
     errors = [trial["error"] for trial in outcome.all("trial")]
     text = "\n".join([outcome.output, *errors]).strip()
     found = _diagnose(outcome, text, kb).observations if text else []
-    problems = [seen for seen in found if _severity(seen, kb) != "info"]
+    problems = [seen for seen in found if kb.severity_of(seen) != "info"]
     return [_at_most_warning(seen, kb) for seen in problems]
 
 
@@ -119,7 +115,7 @@ def _judge_failure(
     for seen in found.observations:
         if seen.rule == "illegal-instruction":
             seen.values = _cpu(experiment) | seen.values
-    if not any(_severity(seen, kb) == "error" for seen in found.observations):
+    if not any(kb.severity_of(seen) == "error" for seen in found.observations):
         reasons = [trial["reason"] for trial in outcome.all("trial") if fault]
         nearest = next(iter(found.unexplained), Unexplained(file=None, line=None, text=""))
         text = f"{outcome.stage}: {next(iter(reasons), outcome.detail)}"

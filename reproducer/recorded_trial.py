@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tvmdoctor.checks.records import formats
-from tvmdoctor.checks.records.database import scan_database
+from tvmdoctor.checks.records.database import scan_database, whole_workloads
 from tvmdoctor.checks.records.reader import Kind, Reader
 from tvmdoctor.checks.records.sources import Database, PickledLog, locate
 from tvmdoctor.kb.errors import InputError
@@ -56,11 +56,7 @@ def _from_database(database: Database, wanted: int | None) -> RecordedTrial:
     scan = scan_database(database)
     if task.index not in scan.matched:
         raise InputError(f"{database.records}:{line}: its workload is not in {database.workloads}")
-    workloads = (
-        data
-        for _, data, meaning in Reader(database.workloads, formats.WORKLOADS)
-        if isinstance(meaning, formats.Workload)
-    )
+    workloads = (data for data, _ in whole_workloads(database))
     workload = next(data for n, data in enumerate(workloads) if n == scan.matched[task.index])
     return RecordedTrial(
         file=str(database.records),

@@ -1,9 +1,9 @@
 """Running an experiment for each target, and the report on them all."""
 
-import errno
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from tvmdoctor.checks.process.runner import lacks_scratch_space
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
@@ -30,7 +30,7 @@ def run_experiments(
             for experiment in experiments:
                 experiment.run()
     except OSError as error:
-        if error.errno != errno.ENOSPC and "temporary directory" not in str(error):
+        if not lacks_scratch_space(error):
             raise
         return _without_scratch_space(error, settings, kb)
     report, findings = Report(), dict[tuple[str, str], Finding]()

@@ -172,6 +172,11 @@ def admits(specifier: str, version: str) -> bool | None:
     return SpecifierSet(specifier).contains(parsed, prereleases=True)
 
 
+def device_labels() -> dict[str, str]:
+    """Each kind with its number, such as "cuda (2)", in the order of the numbers."""
+    return {label.split()[0]: label for label in read_table("names/device_type").values()}
+
+
 def number_in(text: str | None) -> int:
     """The first number: the major part of a version, or 86 for sm_86. 0 if there is none."""
     found = re.search(r"[0-9]{1,18}", text or "")

@@ -50,7 +50,7 @@ def _diagnose(failure: Failure, kb: KnowledgeBase, judgement: Judgement) -> None
     from tvmdoctor.checks.logs.diagnosis import diagnose_text
 
     diagnosis = diagnose_text(failure.text, kb, failure.name, from_tvm=True)
-    causes = [each for each in diagnosis.observations if _severity(each, kb) == "error"]
+    causes = [each for each in diagnosis.observations if kb.severity_of(each) == "error"]
     for cause in causes:
         lines = [Evidence(None, None, f"{failure.name}: {line.text}") for line in cause.evidence]
         judgement.observations.append(replace(cause, severity=failure.severity, evidence=lines))
@@ -70,7 +70,3 @@ def _diagnose(failure: Failure, kb: KnowledgeBase, judgement: Judgement) -> None
     else:
         unknown = unknown or Unexplained(file=None, line=None, text=text)
         judgement.unexplained.append(replace(unknown, file=None, line=None, text=text))
-
-
-def _severity(observation: Observation, kb: KnowledgeBase) -> str:
-    return observation.severity or kb[observation.rule].severity

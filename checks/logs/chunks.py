@@ -18,8 +18,9 @@ _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\a\x1b\n]{0,512}(?:\a|\x1b\\)|\(B)"
 )
 # What is left of colour codes after a copy from a browser or a terminal multiplexer.
-_SPELLED_COLOURS = re.compile(rb"(?:\xef\xbf\xbd|\xe2\x90\x9b|\^\[|\\x1b|\\033)\[[0-9;]{0,16}[mK]")
-_SPELLED_ESCAPES = (b"^[[", b"\\x1b[", b"\\033[", "\ufffd[".encode(), "\u241b[".encode())
+_ASCII_SPELLINGS = (b"^[[", b"\\x1b[", b"\\033[")
+_SPELLINGS = (*_ASCII_SPELLINGS, "\ufffd[".encode(), "\u241b[".encode())
+_SPELLED_COLOURS = re.compile(rb"(?:%s)[0-9;]{0,16}[mK]" % b"|".join(map(re.escape, _SPELLINGS)))
 _ENTITY = re.compile(
     rb"&(?:amp;)?(quot|apos|lt|gt|amp|nbsp|[lr][sd]quo|#\d{2,4}|#x[0-9a-fA-F]{2});"
 )
@@ -90,7 +91,7 @@ def _cleaned(chunk: bytes) -> bytes:
     if b"\x1b" in chunk:
         chunk = _ESCAPES.sub(b"", chunk)
     is_ascii = chunk.isascii()
-    spellings = _SPELLED_ESCAPES[:3] if is_ascii else _SPELLED_ESCAPES
+    spellings = _ASCII_SPELLINGS if is_ascii else _SPELLINGS
     if any(spelling[:1] in chunk and spelling in chunk for spelling in spellings):
         chunk = _SPELLED_COLOURS.sub(b"", chunk)
     if b"&" in chunk:

@@ -79,7 +79,7 @@ def diagnose_files(
             read(path)
             notes.add(f"Also read {path}, which the log points to.")
     diagnosis = _resolve(scanner, notes, files, from_tvm=False)
-    severities = {seen.severity or kb[seen.rule].severity for seen in diagnosis.observations}
+    severities = map(kb.severity_of, diagnosis.observations)
     if notes.gaps and not diagnosis.unexplained and "error" not in severities:
         # The error may be in the part that was not read, so this must not pass for a clean log.
         raise InputError(f"{notes.gaps[0]} No error was found in what could be read.")

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tvmdoctor.checks.logs.chunks import text_chunks
-from tvmdoctor.checks.logs.sources import EmptyLog, NotALog, Notes, read_log
+from tvmdoctor.checks.logs.sources import HEAD_BYTES, EmptyLog, NotALog, Notes, read_log
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.text import LARGEST_FILE, decode, unpaste
 
-_HEAD_BYTES = 1 << 16
 _OVERWRITTEN = re.compile(r"(?m)^[^\n]*\r(?=[^\r\n])")
 
 
@@ -22,7 +21,7 @@ def readings(path: Path, kind: str) -> Iterator[str]:
         text = decode(data)
         yield text
         yield unpaste(text)
-        chunks = text_chunks(name, data[:_HEAD_BYTES], [data], lambda note: None)
+        chunks = text_chunks(name, data[:HEAD_BYTES], [data], lambda note: None)
         printed = b"".join(chunks).decode(errors="replace")
         yield unpaste(printed.replace("\r", "\n"))
         yield unpaste(_OVERWRITTEN.sub("", printed).replace("\r", ""))

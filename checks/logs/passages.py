@@ -52,18 +52,16 @@ def _whole_traceback(
 ) -> tuple[int, int]:
     """A recursive visitor's traceback has hundreds of lines. Cut in two, it would count twice."""
     below = end
-    while low > floor and flat.find(_HEADER, low, below) < 0 and _has_frame(flat, low):
+    while low > floor and flat.find(_HEADER, low, below) < 0:
+        if not _FRAME.search(flat, low, low + _EDGE_BYTES):
+            break
         low, below = _lines_up(flat, low, _LINES_BEFORE, floor), low
     above, limit = end, min(len(flat), start + MARGIN_BYTES)
     while high < limit and not _EXCEPTION.search(flat, above, high):
-        if not _has_frame(flat, max(end, high - _EDGE_BYTES), high):
+        if not _FRAME.search(flat, max(end, high - _EDGE_BYTES), high):
             break
         above, high = high, _lines_down(flat, high, _LINES_AFTER)
     return low, high
-
-
-def _has_frame(flat: bytes, start: int, end: int | None = None) -> bool:
-    return bool(_FRAME.search(flat, start, start + _EDGE_BYTES if end is None else end))
 
 
 def _lines_up(flat: bytes, position: int, lines: int, floor: int) -> int:

@@ -46,7 +46,7 @@ class Resolution:
         for error in self._unexplained.values():
             error.count = max(1, round(self._counts[id(error)]))
         errors = [error for key, error in self._unexplained.items() if key not in self._aftermath]
-        severities = (s.severity or self._kb[s.rule].severity for s in self._observations.values())
+        severities = map(self._kb.severity_of, self._observations.values())
         return errors if errors or "error" in severities else list(self._unexplained.values())
 
     def releases(self) -> Releases:

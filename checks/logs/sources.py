@@ -14,6 +14,7 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.text import detect_encoding
 
 BLOCK_BYTES = 1 << 20
+HEAD_BYTES = 1 << 16  # The start of a file, by which its form is told.
 STANDARD_INPUT = Path("-")
 SOURCE_CODE = (".py", ".pyi", ".c", ".cc", ".cpp", ".h", ".cu", ".toml", ".cmake", ".sh", ".rst")
 
@@ -59,7 +60,7 @@ class _Blocks(io.RawIOBase):
         self._name, self._intake, self._expanded = name, intake, expanded
         self._read: Callable[[int], bytes] | None = getattr(file, "read1", file.read)
         self.head = b""
-        while len(self.head) < 1 << 16 and (block := self._next()):
+        while len(self.head) < HEAD_BYTES and (block := self._next()):
             self.head += block
         self._pending = self.head
 
@@ -242,6 +243,6 @@ def _require_text(name: str, head: bytes) -> None:
     sample = sample.replace(b"\0", b"")
     if len(sample.translate(None, _TEXT_BYTES)) > len(sample) * 0.05:
         raise NotALog(f"{name}: a binary file, not a log")
-    if len(head) < 1 << 16 and not sample.strip():
+    if len(head) < HEAD_BYTES and not sample.strip():
         is_blank = not head.strip(b" \t\r\n") or b"\0\0\0\0" not in head
         raise EmptyLog(f"{name}: empty") if is_blank else NotALog(f"{name}: only NUL bytes")

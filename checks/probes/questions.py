@@ -83,6 +83,11 @@ def ask(
     )
 
 
+def check_timeout(seconds: float) -> None:
+    if not 1 <= seconds <= 86_400:  # NaN fails this too.
+        raise InputError("--timeout is a number of seconds from 1 to 86400")
+
+
 def _need(given: str) -> str:
     name = given.strip().lower().replace("_", "-")
     name = _ALIASES.get(name, name)

@@ -38,14 +38,15 @@ def to_snapshot(document: dict[str, Any]) -> Snapshot:
 
 
 def _document(texts: Iterable[str]) -> dict[str, Any]:
-    decoder, lines, is_empty = json.JSONDecoder(strict=False), [], True
+    decoder, line = json.JSONDecoder(strict=False), 0
+    is_empty, is_marked = True, False
     for text in texts:
         is_empty = is_empty and not text.strip()
         if _MARK not in text:
             continue
         if "SOURCES = {" in text and "REQUEST = " in text:
             raise ValueError("this is the probe script; run it, and give its output")
-        lines.append(0)
+        is_marked = True
         braces = [found.start() for found in re.finditer(r'\{\s*"', text)]
         # The mark is the first key, unless a tool sorted the keys.
         nearest = bisect.bisect(braces, text.find(f'"{_MARK}"'))
@@ -53,14 +54,14 @@ def _document(texts: Iterable[str]) -> dict[str, Any]:
             try:
                 document = decoder.raw_decode(text, start)[0]
             except json.JSONDecodeError as error:
-                lines.append(error.lineno)
+                line = max(line, error.lineno)
             except (ValueError, RecursionError):
                 continue
             else:
                 if _MARK in document:
                     return dict(document)
-    if not lines:
+    if not is_marked:
         kind = "empty" if is_empty else "not a snapshot"
         raise ValueError(f"{kind}; `tvmdoctor snapshot -o FILE` writes one")
-    where = f" at line {max(lines)}" if max(lines) else ""
+    where = f" at line {line}" if line else ""
     raise ValueError(f"the snapshot is cut short or damaged{where}; copy all of it")

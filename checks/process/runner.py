@@ -5,6 +5,7 @@ variable TVMDOCTOR_RESULTS names. What it wrote before it died is kept.
 """
 
 import contextlib
+import errno
 import json
 import os
 import signal
@@ -199,3 +200,8 @@ class _BoundedOutput:
         self._reader.join(2)
         gap = b"\n[output left out]\n" if self._cut else b""
         return (bytes(self._head) + gap + bytes(self._tail)).decode(errors="replace")
+
+
+def lacks_scratch_space(error: OSError) -> bool:
+    """Whether a child could not start because the temporary folder is full or unusable."""
+    return error.errno == errno.ENOSPC or "temporary directory" in str(error)

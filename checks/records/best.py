@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from tvmdoctor.checks.records.database import DatabaseScan, scan_database
-from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Format, Task, Workload
+from tvmdoctor.checks.records.database import DatabaseScan, scan_database, whole_workloads
+from tvmdoctor.checks.records.formats import TUNING_RECORDS, Format, Task
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
 from tvmdoctor.checks.records.reader import Kind, Reader
@@ -91,7 +91,7 @@ def best_of_databases(
         written = 0
         for database in databases:
             places = []
-            for data, workload in _workloads(database.source):
+            for data, workload in whole_workloads(database.source):
                 # The hash is not the same in every process, and it ignores the names of blocks.
                 identities = (workload.checksum, (workload.structural_hash, workload.strings))
                 index = next((indices[key] for key in identities if key in indices), written)
@@ -105,12 +105,6 @@ def best_of_databases(
                 selection.add(database.source.records, TUNING_RECORDS, on_progress, merged)
         record_file.writelines(selection.records())
     return selection
-
-
-def _workloads(source: Database) -> Iterator[tuple[bytes, Workload]]:
-    for _, data, meaning in Reader(source.workloads, WORKLOADS) if source.workloads else ():
-        if isinstance(meaning, Workload):
-            yield data, meaning
 
 
 def _require_one_release(databases: Sequence[DatabaseScan]) -> None:

@@ -5,6 +5,7 @@ every later record onto the wrong workload.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,6 +62,12 @@ def scan_database(
     tasks = {figures.task.index: figures.task for figures in record_file.tasks}
     matched = _match(tasks, workloads, places, first_gap)
     return DatabaseScan(source, workload_file, record_file, workloads, matched)
+
+
+def whole_workloads(source: Database) -> Iterator[tuple[bytes, Workload]]:
+    for _, data, meaning in Reader(source.workloads, WORKLOADS) if source.workloads else ():
+        if isinstance(meaning, Workload):
+            yield data, meaning
 
 
 def _read_workloads(

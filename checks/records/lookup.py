@@ -16,7 +16,7 @@ from tvmdoctor.checks.records.problems import (
     without_valid_trial,
 )
 from tvmdoctor.checks.records.scan import Figures, Scan
-from tvmdoctor.checks.records.summary import describe_argument, describe_workload, tables
+from tvmdoctor.checks.records.summary import describe_argument, describe_workload, is_tensor, tables
 from tvmdoctor.kb.results import Confidence, Evidence, Observation, Table
 
 # More than these are the flattened shapes of an older auto-scheduler, in which no layer shows.
@@ -190,7 +190,7 @@ def _operator(name: str) -> str:
 def _shapes(arguments: Sequence[Any]) -> list[list[Any]]:
     """AutoTVM tags its tensors; the auto-scheduler gives bare shapes."""
     lists = [item for item in arguments if isinstance(item, list) and item]
-    tagged = [item[1] for item in lists if len(item) == 3 and item[0] == "TENSOR"]
+    tagged = [item[1] for item in lists if is_tensor(item)]
     return [shape for shape in tagged or lists if isinstance(shape, list)]
 
 

@@ -36,20 +36,20 @@ def describe_workload(name: str, arguments: Sequence[Any]) -> str:
     """The name, and the shapes of the tensors or else the plain arguments."""
     if len(name) == 32 and name.isalnum():
         name = name[:8]  # The auto-scheduler's hash of a computation.
-    tensors = [item[1] for item in arguments if _is_tensor(item)]
+    tensors = [item[1] for item in arguments if is_tensor(item)]
     words = " ".join(describe_argument(item) for item in tensors or arguments)
     return f"{name} {words if len(words) <= 80 else words[:77] + '...'}".strip()
 
 
 def describe_argument(item: Any) -> str:
-    if _is_tensor(item):
+    if is_tensor(item):
         return f"{describe_argument(item[1])} {item[2]}"
     if isinstance(item, list) and item and all(isinstance(extent, int) for extent in item):
         return "x".join(map(str, item))
     return item if isinstance(item, str) else compact(item)
 
 
-def _is_tensor(item: Any) -> bool:
+def is_tensor(item: Any) -> bool:
     return isinstance(item, list) and len(item) == 3 and item[0] == "TENSOR"
 
 

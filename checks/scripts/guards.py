@@ -5,7 +5,7 @@ import functools
 import re
 
 from tvmdoctor.checks.scripts.bindings import Function
-from tvmdoctor.checks.scripts.script import Script
+from tvmdoctor.checks.scripts.script import Script, last_word
 
 _MISSING_NAME = re.compile(r"\b(Import|ModuleNotFound|Attribute|Type)Error\b|\b(Base)?Exception\b")
 _EXPECTS_FAILURE = re.compile(r"raises|suppress|xfail|skip|assertRaises")
@@ -69,24 +69,20 @@ class Guards:
             )
         if isinstance(node, ast.Attribute) and node.attr == "__version__":
             callers = (at for at in self._bindings.ancestors(node) if isinstance(at, ast.Call))
-            is_shown = any(_last_word(call.func) in _PRINTERS for call in callers)
+            is_shown = any(last_word(call.func) in _PRINTERS for call in callers)
             return self._script.name(node.value) == "tvm" and not is_shown
-        if isinstance(node, ast.Call) and node.args and _last_word(node.func) in _PROBES:
+        if isinstance(node, ast.Call) and node.args and last_word(node.func) in _PROBES:
             subject = self._script.name(node.args[0]) or self._script.text(node.args[0]) or ""
             # An object whose origin is not known may be TVM's too.
-            return "tvm" in subject or (not subject and _last_word(node.func) == "hasattr")
+            return "tvm" in subject or (not subject and last_word(node.func) == "hasattr")
         return False
 
 
 def _is_flag(test: ast.expr) -> bool:
     """A flag may come from another file, so only its name can tell."""
-    names = (_last_word(node) for node in ast.walk(test))
+    names = (last_word(node) for node in ast.walk(test))
     return any(name != "tvm" and _FLAG.search(name) for name in names)
 
 
-def _last_word(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
-
-
 def _words(node: ast.AST) -> str:
-    return " ".join(filter(None, map(_last_word, ast.walk(node))))
+    return " ".join(filter(None, map(last_word, ast.walk(node))))

@@ -139,3 +139,8 @@ def argument(call: ast.Call, position: int, *keywords: str) -> ast.expr | None:
 def has_unpacking(call: ast.Call) -> bool:
     starred = any(isinstance(value, ast.Starred) for value in call.args)
     return starred or any(keyword.arg is None for keyword in call.keywords)
+
+
+def last_word(node: ast.AST) -> str:
+    """`c` for both `c` and `a.b.c`; empty for any other expression."""
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")

@@ -47,6 +47,12 @@ class Source:
         text = text if len(text) <= LONGEST_EXCERPT else text[:LONGEST_EXCERPT] + "..."
         return Evidence(str(self.path), line.number, line.label + text)
 
+    def evidence_lines(
+        self, nodes: Iterable[ast.expr | ast.stmt | ast.alias | ast.keyword]
+    ) -> list[Evidence]:
+        """Each line once, however many of the nodes stand on it."""
+        return list(dict.fromkeys(map(self.evidence, nodes)))
+
 
 def read_source(path: Path) -> Source:
     if _is_notebook(path):

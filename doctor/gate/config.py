@@ -1,6 +1,7 @@
 """A project's settings, from tvmdoctor.toml or [tool.tvmdoctor] in pyproject.toml."""
 
 import contextlib
+import itertools
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -27,9 +28,11 @@ def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
     """Read `path`, or else the nearest configuration from the working folder upwards."""
     for candidate in [path] if path else _candidates():
         if path or candidate.name != "pyproject.toml" or "tvmdoctor" in read_text(candidate):
-            text = _settings_text(candidate)
+            text, document = _read(candidate)
             try:
-                config = parse_config(text, kb, nested=candidate.name == "pyproject.toml")
+                config = _settings(
+                    document or _decode(text), kb, candidate.name == "pyproject.toml"
+                )
             except InputError as error:
                 raise InputError(f"{candidate}: {error}") from None
             if config is not None:
@@ -39,15 +42,15 @@ def load_config(kb: KnowledgeBase, path: Path | None = None) -> Config:
     return Config()
 
 
-def _settings_text(path: Path) -> str:
-    """The first reading that holds settings, or else the literal one, for its error message."""
-    literal = None
-    for text in readings(path, "configuration"):
+def _read(path: Path) -> tuple[str, dict[str, Any]]:
+    """The literal text, for its error message, and the first reading that holds any settings."""
+    texts = readings(path, "configuration")
+    literal = next(texts)
+    for text in itertools.chain([literal], texts):
         with contextlib.suppress(InputError):
-            if _decode(text, may_mend=False):
-                return text
-        literal = text if literal is None else literal
-    return literal or ""
+            if document := _toml(text):
+                return literal, document
+    return literal, {}
 
 
 def _candidates() -> list[Path]:
@@ -68,7 +71,10 @@ def _exists(path: Path) -> bool:
 
 def parse_config(text: str, kb: KnowledgeBase, *, nested: bool = False) -> Config | None:
     """With `nested` the settings must be under [tool.tvmdoctor]; None if that is absent."""
-    document = _decode(text)
+    return _settings(_decode(text), kb, nested)
+
+
+def _settings(document: dict[str, Any], kb: KnowledgeBase, nested: bool) -> Config | None:
     tool = document.get("tool")
     if isinstance(tool, dict) and "tvmdoctor" in tool:
         document = tool["tvmdoctor"]
@@ -82,12 +88,17 @@ def parse_config(text: str, kb: KnowledgeBase, *, nested: bool = False) -> Confi
     return config
 
 
-def _decode(text: str, may_mend: bool = True) -> dict[str, Any]:
+def _decode(text: str) -> dict[str, Any]:
+    try:
+        return _toml(text)
+    except InputError:
+        return _toml(unpaste(text))
+
+
+def _toml(text: str) -> dict[str, Any]:
     try:
         return msgspec.toml.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError, ValueError) as error:
-        if may_mend and unpaste(text) != text:
-            return _decode(unpaste(text), may_mend=False)
         raise InputError(f"not valid TOML: {error}") from None
 
 

@@ -18,6 +18,7 @@ from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT, Questions, ask
 from tvmdoctor.checks.probes.reading import read_snapshot, to_snapshot
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.checks.process.interpreter import choose_interpreter
+from tvmdoctor.checks.process.runner import lacks_scratch_space
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.errors import InputError
@@ -101,7 +102,7 @@ def examine(
                 )
             )
         except OSError as error:
-            if error.errno != errno.ENOSPC and "temporary directory" not in str(error):
+            if not lacks_scratch_space(error):
                 raise
             fault = "full" if error.errno == errno.ENOSPC else "not writable"
             observation = seen("temp-dir-unusable", str(error), fault=fault)

@@ -138,12 +138,7 @@ def _sort(paths: Sequence[Path], with_logs: bool) -> _Sorted:
 def _holds_records(path: Path) -> bool:
     from tvmdoctor.checks.records.detect import is_record_input
 
-    # Looking into a pipe would use it up.
-    return (
-        path != STANDARD_INPUT
-        and (os.path.isfile(path) or os.path.isdir(path))
-        and (is_record_input(path))
-    )
+    return path != STANDARD_INPUT and is_record_input(path)
 
 
 def _walk(root: Path) -> Iterator[Path]:

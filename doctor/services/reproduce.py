@@ -1,12 +1,11 @@
 """Experiments on the user's TVM: the stages, a recorded trial, or a rule's proof."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tvmdoctor.checks.probes.questions import ask
+from tvmdoctor.checks.probes.questions import ask, check_timeout
 from tvmdoctor.checks.process.interpreter import choose_interpreter
 from tvmdoctor.checks.targets import parse_target
 from tvmdoctor.kb.base import KnowledgeBase
@@ -88,8 +87,8 @@ def _check_options(
         raise InputError("give --tracker or --rpc, not both")
     if tracker and not key:
         raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
-    if timeout is not None and not (math.isfinite(timeout) and 1 <= timeout <= 86_400):
-        raise InputError("--timeout is a number of seconds from 1 to 86400")
+    if timeout is not None:
+        check_timeout(timeout)
 
 
 def _check_folder(folder: Path) -> None:

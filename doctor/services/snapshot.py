@@ -7,9 +7,8 @@ from typing import Any
 
 from tvmdoctor import __version__
 from tvmdoctor.checks.probes.collection import OnStep, collect
-from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT, Questions
+from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT, Questions, check_timeout
 from tvmdoctor.checks.process.interpreter import Interpreter
-from tvmdoctor.kb.errors import InputError
 
 
 def take_snapshot(
@@ -38,6 +37,5 @@ def as_text(snapshot: dict[str, Any]) -> str:
 
 
 def _request(questions: Questions, folders: list[str], timeout: float) -> dict[str, Any]:
-    if not 1 <= timeout <= 86_400:
-        raise InputError("--timeout is a number of seconds from 1 to 86400")
+    check_timeout(timeout)
     return questions.as_request(folders, timeout, __version__)

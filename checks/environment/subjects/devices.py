@@ -1,9 +1,8 @@
 """What the system has and what TVM sees, side by side."""
 
 from tvmdoctor.checks.devices import GPU_KINDS, offer
-from tvmdoctor.checks.environment.case import Case, Results, failure, plural
+from tvmdoctor.checks.environment.case import Case, Results, device_labels, failure, plural
 from tvmdoctor.kb.results import Table
-from tvmdoctor.kb.table_files import read_table
 
 ORDER = 60
 
@@ -11,7 +10,7 @@ ORDER = 60
 def check(case: Case) -> Results:
     snapshot, tvm = case.snapshot, case.snapshot.tvm
     asked = {case.device(target) for target in case.questions.targets}
-    labels = {label.split()[0]: label for label in read_table("names/device_type").values()}
+    labels = device_labels()
     rows = [[labels["cpu"], snapshot.host.hardware_arch, _seen_by_tvm(case, "cpu")]]
     for kind in dict.fromkeys([*(kind for kind in labels if kind in GPU_KINDS), *GPU_KINDS]):
         rows.append(

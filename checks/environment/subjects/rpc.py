@@ -5,6 +5,7 @@ from tvmdoctor.checks.environment.case import (
     Case,
     Failure,
     Results,
+    device_labels,
     failure,
     last_line,
     plural,
@@ -14,7 +15,6 @@ from tvmdoctor.checks.environment.case import (
 from tvmdoctor.checks.probes.snapshot import Remote, Rpc, Tracker
 from tvmdoctor.kb.errors import did_you_mean
 from tvmdoctor.kb.results import Observation, Severity, Table
-from tvmdoctor.kb.table_files import read_table
 
 ORDER = 62
 _VISIBLE = {"cpu", *GPU_KINDS}  # The kinds for which remotes are asked.
@@ -79,7 +79,7 @@ def _tracker(case: Case, tracker: Tracker) -> Results:
 
 
 def _remotes(case: Case, rpc: Rpc) -> Results:
-    labels = {label.split()[0]: label for label in read_table("names/device_type").values()}
+    labels = device_labels()
     kinds = {case.device(target) for target in case.questions.targets} & _VISIBLE
     rows, good = [], 0
     for remote in sorted(rpc.remotes, key=lambda remote: (remote.key, remote.address)):

@@ -4,9 +4,9 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from typing import List, Optional
+from typing import Any, List, Optional
 
-from .channel import Data
+from .channel import Data, step
 
 
 def describe(spec: Optional[importlib.machinery.ModuleSpec]) -> Optional[Data]:
@@ -47,3 +47,13 @@ def prepare_import(request: Data) -> bool:
     if place and place != find([]):
         sys.path.insert(0, os.path.dirname(place["path"]))
     return place is not None
+
+
+def import_tvm(request: Data) -> Any:
+    """Import it as the step "import". None if there is no TVM, or it fails."""
+    if prepare_import(request):
+        with step("import"):
+            import tvm
+
+            return tvm
+    return None

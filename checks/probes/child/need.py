@@ -5,15 +5,12 @@ from typing import List
 
 from .channel import Data, report, step
 from .core import function
-from .finder import prepare_import
+from .finder import import_tvm
 
 
 def probe(request: Data) -> None:
-    if not prepare_import(request):
-        return
-    with step("import") as imported:
-        import tvm
-    if not imported.passed:
+    tvm = import_tvm(request)
+    if tvm is None:
         return
     absent: List[str] = []
     need = request["subject"]

@@ -6,7 +6,7 @@ from typing import Any
 from . import kernel
 from .channel import Data, report, step
 from .core import function, has_generator, has_runtime
-from .finder import prepare_import
+from .finder import import_tvm
 from .machines import arch_of, is_foreign, python_arch, system_of, this_system
 from .toolchain import cross_compilers
 
@@ -15,11 +15,8 @@ _LIMITS = ("max_num_threads", "max_threads_per_block", "max_shared_memory_per_bl
 
 
 def probe(request: Data) -> None:
-    if not prepare_import(request):
-        return
-    with step("import") as imported:
-        import tvm
-    if not imported.passed:
+    tvm = import_tvm(request)
+    if tvm is None:
         return
     asked = request["subject"]
     create = getattr(tvm.target, "create", None) or tvm.target.Target

@@ -40,7 +40,7 @@ def find(context: Context) -> Iterator[Observation]:
                 # CXX in the user's shell may name a cross compiler.
                 severity=None if is_logged else "warning",
                 values={"machine": machine} if machine and "android" not in target.mtriple else {},
-                evidence=list(dict.fromkeys(map(script.source.evidence, (call, target.written)))),
+                evidence=script.source.evidence_lines((call, target.written)),
             )
 
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from tvmdoctor.checks.scripts.context import Context
-from tvmdoctor.checks.scripts.script import Script, argument
+from tvmdoctor.checks.scripts.script import Script, argument, last_word
 from tvmdoctor.kb.results import Evidence, Observation
 
 RULE = "graph-log-appended"
@@ -60,7 +60,7 @@ def _may_be_cleared(script: Script, file: ast.expr | None) -> bool:
         return True
     ours = script.origin(file) if file else ast.Constant(_DEFAULT_FILE)
     for call in script.calls:
-        function = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+        function = last_word(call.func)
         overwrites = function == "open" and "w" in (script.text(argument(call, 1, "mode")) or "")
         if function in _CLEARS_OR_TESTS or overwrites:
             theirs = script.origin(argument(call, 0))

@@ -24,5 +24,5 @@ def find(context: Context) -> Iterator[Observation]:
                 rule=RULE,
                 confidence=context.confidence(RULE),
                 values={"loaded": "yes"},
-                evidence=list(dict.fromkeys(map(script.source.evidence, (call, load)))),
+                evidence=script.source.evidence_lines((call, load)),
             )

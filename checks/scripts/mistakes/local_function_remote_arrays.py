@@ -21,5 +21,5 @@ def find(context: Context) -> Iterator[Observation]:
         yield Observation(
             rule=RULE,
             confidence=context.confidence(RULE, "wrong-device-argument"),
-            evidence=list(dict.fromkeys(map(source.evidence, lines))),
+            evidence=source.evidence_lines(lines),
         )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tvmdoctor.checks.scripts.context import Context
-from tvmdoctor.checks.scripts.script import Script, argument
+from tvmdoctor.checks.scripts.script import Script, argument, last_word
 from tvmdoctor.kb.conditions import holds
 from tvmdoctor.kb.results import Observation
 
@@ -33,7 +33,7 @@ def find(context: Context) -> Iterator[Observation]:
             yield Observation(
                 rule=RULE,
                 confidence=context.confidence(RULE),
-                evidence=list(dict.fromkeys(map(script.source.evidence, (entry, call)))),
+                evidence=script.source.evidence_lines((entry, call)),
             )
             return
 
@@ -43,7 +43,7 @@ def _spawns(context: Context) -> bool:
     chosen = {
         script.text(argument(call, 0, "method"))
         for call in script.calls
-        if _called(call) in ("set_start_method", "get_context")
+        if last_word(call.func) in ("set_start_method", "get_context")
     }
     if chosen:
         return chosen <= {"spawn", "forkserver"}
@@ -55,7 +55,7 @@ def _spawns(context: Context) -> bool:
 
 
 def _starts_tvms(script: Script, call: ast.Call) -> bool:
-    tunes = _called(call) == "tune" and script.source.mentions("autotvm|auto_scheduler")
+    tunes = last_word(call.func) == "tune" and script.source.mentions("autotvm|auto_scheduler")
     return tunes or bool(_TVM_WORKERS.fullmatch(script.name(call.func) or ""))
 
 
@@ -71,7 +71,7 @@ def _qualified(script: Script, call: ast.Call) -> str:
     function = call.func
     owner = script.maker(function.value) if isinstance(function, ast.Attribute) else None
     if owner == "multiprocessing.get_context":
-        return f"multiprocessing.{_called(call)}"
+        return f"multiprocessing.{last_word(call.func)}"
     return script.name(function) or ""
 
 
@@ -90,7 +90,3 @@ def _unguarded_entry(script: Script, call: ast.Call) -> ast.Call | None:
             if isinstance(caller, ast.Call) and caller.func is use and caller not in reached:
                 reached.append(caller)
     return None
-
-
-def _called(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))

@@ -42,7 +42,7 @@ def find(context: Context) -> Iterator[Observation]:
             continue
         seen = moved_apis.observation(api, lacking[api], _uses(mentions))
         seen.confidence = "confirmed" if api in logged else "likely"
-        seen.evidence = list(dict.fromkeys(map(script.source.evidence, nodes)))
+        seen.evidence = script.source.evidence_lines(nodes)
         # Findings of equal standing come in the order in which the script would meet them.
         seen.count, seen.weight = len(seen.evidence), -nodes[0].lineno
         yield seen

@@ -29,7 +29,7 @@ def find(context: Context) -> Iterator[Observation]:
                 rule=_LOGGED_AS if context.log_shows(_LOGGED_AS) else "target-device-mismatch",
                 confidence=context.confidence(_LOGGED_AS),
                 values={"target": target.kind, "wanted": wanted, "given": given},
-                evidence=list(dict.fromkeys(map(script.source.evidence, lines))),
+                evidence=script.source.evidence_lines(lines),
             )
             return
 
