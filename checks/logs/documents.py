@@ -37,11 +37,16 @@ def _files(path: Path, kind: str) -> Iterator[tuple[str, bytes]]:
                 size += len(block)
                 if size > LARGEST_FILE:
                     raise InputError(f"{path}: larger than the limit of {LARGEST_FILE >> 20} MB")
-            # Settings that lost their end can still be valid, and would weaken the gate.
-            if notes.gaps:
-                raise InputError(notes.gaps[0])
+            _require_whole(notes)
             yield source.name, b"".join(blocks)
     except EmptyLog:
+        _require_whole(notes)
         yield str(path), b""
     except NotALog:
         raise InputError(f"{path}: not a {kind}: it holds no text") from None
+
+
+def _require_whole(notes: Notes) -> None:
+    """Settings cut short, even to nothing, can still be valid, and would weaken the gate."""
+    if notes.gaps:
+        raise InputError(notes.gaps[0])

@@ -157,7 +157,8 @@ class Intake:
         elif is_tar:
             yield from self._tar(name, blocks, depth)
         else:
-            _require_text(name, head)
+            if depth or not self._raw:  # A plain document is for its own parser to refuse.
+                _require_text(name, head)
             stored = iter(blocks.read, b"")
             chunks = stored if self._raw else text_chunks(name, head, stored, self.notes.add)
             yield Source(name, chunks)
@@ -195,7 +196,8 @@ class Intake:
         if self._members > limits.ARCHIVE_MEMBERS:
             raise _TooLarge(f"holds over {limits.ARCHIVE_MEMBERS:,} files")
         try:
-            if not name.endswith(SOURCE_CODE):
+            # What is read raw may be a configuration.
+            if not name.endswith(SOURCE_CODE) or (self._raw and name.endswith(".toml")):
                 yield from self._open(name, file, depth + 1)
         except NotALog:
             return

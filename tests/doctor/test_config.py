@@ -1,11 +1,13 @@
 """The gate's configuration."""
 
+import contextlib
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.cli import tvmdoctor, tvmdoctor_json
-from tests.support.forms import FORMS, saved
+from tests.support.forms import FORMS, saved, zipped
 from tests.support.logs import DAMAGED_RECORDS
 from tvmdoctor.gate.config import Config, load_config, parse_config
 from tvmdoctor.kb.errors import InputError
@@ -30,6 +32,7 @@ SAVED = {
     **{form: saved(form, SETTINGS) for form in FORMS},
     "plain": SETTINGS.encode(),
     "cp1252": ("# café\n" + SETTINGS).encode("cp1252"),
+    "zipped under its own name": zipped(**{"notes.txt": "a b", "tvmdoctor.toml": SETTINGS}),
     "fenced": f"```toml\n{SETTINGS}```\n".encode(),
     "with its table": f"[tool.tvmdoctor]\n{SETTINGS}".encode(),
 }
@@ -51,6 +54,16 @@ def test_settings_that_were_cut_short_in_their_archive_are_refused(kb, tmp_path)
     (tmp_path / "tvmdoctor.toml").write_bytes(saved("gzip", SETTINGS)[:-12])
     with pytest.raises(InputError, match="is damaged"):
         load_config(kb, tmp_path / "tvmdoctor.toml")
+
+
+@pytest.mark.parametrize("form", ["gzip", "bzip2", "xz", "zip", "gzip in zip", "tar.gz"])
+def test_no_cut_in_an_archive_gives_weaker_settings(form, kb, tmp_path):
+    path, data, weakened = tmp_path / "tvmdoctor.toml", saved(form, SETTINGS), []
+    for length in range(1, len(data)):
+        path.write_bytes(data[:length])
+        with contextlib.suppress(InputError):
+            weakened += [length] * (load_config(kb, path) != EXPECTED)
+    assert weakened == []
 
 
 def test_the_nearest_settings_inside_the_repository_apply(kb, tmp_path, monkeypatch):
