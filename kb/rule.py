@@ -48,7 +48,8 @@ class Example(_Section, kw_only=True):
     """A log whose first finding is this rule."""
 
     log: str
-    origin: Literal["run", "source"]
+    origin: Literal["run", "report", "source"]
+    url: str | None = None  # The public report that the log is quoted from.
     says: list[str] = []
 
 
