@@ -20,6 +20,7 @@ _INVISIBLE = re.compile(r"\x1b\[[0-9;]{0,32}[A-Za-z]|[\u200b\ufeff]")
 # What is left before a line once its prefixes are gone: quote marks, srun's rank, pytest's
 # marker or a fence.
 _MARKUP = re.compile(r"(?m)^(?:> ?){0,8}(?: {0,4}\d{1,5}: |E {3}|```\w*$)?")
+_SPACE, _SEPARATOR = re.compile(r"\s"), re.compile(r"[\s,;'\"()\[\]{}<>|]")
 
 
 def detect_encoding(head: bytes) -> str:
@@ -66,3 +67,19 @@ def unpaste(text: str) -> str:
     text = html.unescape(text) if "&quot;" in text or "&#3" in text else text
     lines = straighten(_INVISIBLE.sub("", text)).split("\n")
     return _MARKUP.sub("", "\n".join(map(without_prefixes, lines)))
+
+
+def shorten(text: str, length: int, start: int = 0) -> str:
+    """Return about `length` characters from `start`, with "..." for the rest.
+
+    The cuts fall between words where they can: redaction would not know half a token or address.
+    """
+    low, high = start, start + length
+    if low > 0:
+        cut = _SPACE.search(text, low - 1, low + length // 2) or _SEPARATOR.search(text, low, high)
+        low = cut.end() if cut else low
+    if high < len(text):
+        cuts = [*_SPACE.finditer(text, high - length // 2, high + 1)]
+        cuts = cuts or [*_SEPARATOR.finditer(text, low + 1, high + 1)]
+        high = cuts[-1].start() if cuts else high
+    return "..." * (low > 0) + text[low:high] + "..." * (high < len(text))

@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
-from tvmdoctor.checks.logs import sampling
 from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, without_digits
 from tvmdoctor.checks.logs.events import Kind
 from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.lines import excerpt
 from tvmdoctor.checks.logs.matching import Claim
+from tvmdoctor.checks.logs.situations import Situation
 
 _QUOTED_HEAD, _QUOTED_TAIL = 20, 40
 _ANNOUNCEMENT = re.compile(r"Error in (?:building|running):$")
@@ -22,6 +22,7 @@ class Failure(NamedTuple):
     number: int
     text: str
     frame: str | None
+    surroundings: str
     is_aftermath: bool  # It says only that something failed, so any other error outranks it.
 
 
@@ -31,6 +32,7 @@ class Quotation(NamedTuple):
     file: str
     numbers: range
     lines: list[str]
+    surroundings: list[str]
 
 
 class Case(NamedTuple):
@@ -40,8 +42,8 @@ class Case(NamedTuple):
     failures: dict[int, Failure]
     is_one_failure: bool  # A traceback counts once, however many of its lines match.
     is_trial: bool  # It is the result of one tuning trial.
-    # The lines that this case counts, with their kinds. Another chunk counts the others.
-    owned: dict[int, sampling.Kind | None]
+    # The lines that this case counts, with their situations. Another chunk counts the others.
+    owned: dict[int, Situation | None]
 
 
 def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> dict[int, Failure]:
@@ -61,6 +63,7 @@ def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> di
             number=passage.lines[line].number,
             text=excerpt(passage.message(line)),
             frame=frame and excerpt(frame),
+            surroundings=passage.surroundings(line),
             is_aftermath=passage.events[line].kind in (Kind.AFTERMATH, Kind.HEADER),
         )
     return failures
@@ -84,11 +87,14 @@ def quote(file: str, passage: Passage, span: range) -> Quotation:
     indents = dict.fromkeys(incident.source, "    ") if incident else {}
     indents |= dict.fromkeys(incident.frames, "  ") if incident else {}
     lines = [indents.get(index, "") + excerpt(passage.lines[index].text) for index in span]
+    shown = {*span[:_QUOTED_HEAD], *span[-_QUOTED_TAIL:]}
     if len(lines) > _QUOTED_HEAD + _QUOTED_TAIL:
         gap = f"[{len(lines) - _QUOTED_HEAD - _QUOTED_TAIL} lines left out]"
         lines = [*lines[:_QUOTED_HEAD], gap, *lines[-_QUOTED_TAIL:]]
     first, last = passage.lines[span[0]], passage.lines[span[-1]]
-    return Quotation(file, range(first.number, last.number + 1), lines)
+    return Quotation(
+        file, range(first.number, last.number + 1), lines, [*map(passage.surroundings, shown)]
+    )
 
 
 def shape(text: str) -> str:

@@ -13,7 +13,15 @@ from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.checks.logs.sources import STANDARD_INPUT as STANDARD_INPUT
-from tvmdoctor.checks.logs.sources import EmptyLog, Intake, NotALog, Notes, OnProgress, read_log
+from tvmdoctor.checks.logs.sources import (
+    EmptyLog,
+    Intake,
+    NotALog,
+    Notes,
+    OnProgress,
+    read_log,
+    read_output,
+)
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
@@ -28,6 +36,7 @@ class LogDiagnosis(Struct):
     files: list[str]  # The names of the logs that were read.
     reached: set[tuple[str, int]]  # (rule, place) of each match that stood.
     quotations: list[Quotation]
+    surroundings: list[str]  # The quoted lines in full, for redaction to learn from.
 
 
 def diagnose_text(
@@ -51,12 +60,15 @@ def diagnose_files(
 ) -> LogDiagnosis:
     """`found` are files from a folder: one that is no log is passed over, not refused.
 
-    `names` gives a temporary file the name under which its lines are quoted.
+    `names` gives a file of captured output the name under which its lines are quoted.
     """
     scanner, notes, files = Scanner(kb), Notes(), list[str]()
 
     def read(path: Path) -> None:
-        for source in read_log(path, notes, on_progress, (names or {}).get(path)):
+        name = (names or {}).get(path)
+        for source in (
+            read_output(path, name, notes) if name else read_log(path, notes, on_progress)
+        ):
             files.append(source.name)
             scanner.scan(source)
 
@@ -106,11 +118,19 @@ def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -
         from tvmdoctor.checks.logs.guesses import add_guesses
 
         add_guesses(unexplained, scanner.index)
-    if scanner.sampler.overflowed:
+    if scanner.sampler.has_too_many_kinds:
         notes.add(
             f"The log has over {sampling.MOST_UNKNOWN_KINDS:,} kinds of error that no rule "
             "matches. Further kinds were not told apart."
         )
+    if scanner.sampler.has_too_many_situations:
+        notes.add_gap(
+            "The log has too many different errors to read them all "
+            f"({sampling.MOST_SITUATIONS_PER_TYPE:,} variants of one message, or "
+            f"{sampling.MOST_SITUATIONS:,} in all). Some findings may be missing."
+        )
+    if resolution.has_estimates:
+        notes.add("Repeated lines were counted but not all read, so large counts are estimates.")
     return LogDiagnosis(
         resolution.observations(),
         unexplained,
@@ -119,4 +139,5 @@ def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -
         files,
         resolution.reached,
         list(scanner.quotations.values()),
+        resolution.surroundings,
     )

@@ -30,6 +30,7 @@ class Event(NamedTuple):
 
 _ERRORS = (
     r"Check failed:|Assert fail:|Assertion .*failed|Segmentation fault|Segfault encountered",
+    r"encountered a Segfault",
     r"Illegal instruction|Bus error|Floating point exception|LLVM ERROR|Fatal (?:Python )?error",
     r"terminate called |terminating (?:with|due to) uncaught|Fatal signal \d|FATAL EXCEPTION",
     r"CMake Error|undefined reference to|Undefined symbols for|symbol lookup error|panicked at",
@@ -75,7 +76,7 @@ _ANY_EXCEPTION = re.compile(
     rf"{_NAME}(?:[A-Z]\w{{4,60}}|(?<=\.)(?:timeout|\w{{0,4}}error|Error|Empty))"
     r"(?::\s*(?P<message>.*)|$)"
 )
-_METRIC = re.compile(r"[-+\d.e%]+$")
+_METRIC = re.compile(r"[-+.]*\d[-+\d.e%]*$")
 _PYTHON_FRAME = re.compile(r'File "([^"]{1,500})", line \d+(?:,? in (\S+))?')
 _NATIVE_FRAME = re.compile(
     r"\[bt\] \(\d+\)|\d{1,3}: +(?:[\w:~<>&* ]{1,200}[(<]|0x|\w{1,99}$|tvm::)"

@@ -7,6 +7,7 @@ from tvmdoctor.checks.logs.lines import Line
 
 GAP = 10  # Lines of prose after which an incident is over, unless its message is still open.
 
+_REACH = 1000
 _FRAMES = (Kind.PYTHON_FRAME, Kind.NATIVE_FRAME)
 _ERRORS = (Kind.EXCEPTION, Kind.ERROR, Kind.AFTERMATH)
 _HEADINGS = ("Exception ignored ", "Exception in thread ")
@@ -75,7 +76,9 @@ class Passage:
             event = classify(line.text, due)
             if current and not current.accepts(index, event.kind, line.text):
                 current = None
-            if current is None and event.kind not in (Kind.OTHER, Kind.RECORD):
+            # A row of dashes may belong to an error, but tables have them too.
+            is_quiet = event.kind in (Kind.OTHER, Kind.RECORD) or not line.text.strip("-")
+            if current is None and not is_quiet:
                 current = Incident(index)
             if current:
                 current.add(index, event, line.text)
@@ -118,6 +121,13 @@ class Passage:
             rest = (i for i in range(index + 1, incident.stop) if self.events[i].kind is Kind.OTHER)
             return " ".join([text, *(self.lines[i].text for i in list(rest)[:1])])
         return text
+
+    def surroundings(self, index: int, around: int = 0) -> str:
+        """A line before it is shortened, with its neighbours: what redaction must know of it."""
+        before = [line.text[-_REACH:] for line in self.lines[max(0, index - 3) : index]]
+        after = [line.text[:_REACH] for line in self.lines[index + 1 : index + 4]]
+        text = self.lines[index].text[max(0, around - 10 * _REACH) : around + 10 * _REACH]
+        return "\n".join([*before, text, *after])
 
     def innermost_tvm_frame(self, incident: Incident) -> str | None:
         frames = [i for i in incident.frames if _TVM_FRAME.search(self.events[i].frame)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tvmdoctor.kb.prefixes import without_prefixes
+from tvmdoctor.kb.text import shorten
 
 LONGEST_EVIDENCE = 600
 
@@ -66,6 +67,8 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 def excerpt(text: str, around: int = 0) -> str:
     """Shorten a long line, keeping the part at `around`."""
-    start = 0 if around < 160 else around - 60
-    shown = text[start : start + LONGEST_EVIDENCE]
-    return "..." * (start > 0) + shown + "..." * (start + len(shown) < len(text))
+    if len(text) <= LONGEST_EVIDENCE:
+        return text
+    # The cut moves to the next blank, which must come before the part.
+    start = 0 if around < 160 else text.rfind(" ", around - 160, around - 40) + 1 or around - 60
+    return shorten(text, LONGEST_EVIDENCE, start)

@@ -2,7 +2,7 @@
 
 import importlib
 import re
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import compiled
 from tvmdoctor.kb.rule import Match
 
-_TRIES = 25  # Lines of one incident on which one match is tested in full.
 _FORMAT_FIELD = re.compile(r"%[sdr]|\{\w*\}|\{[\w.\[\]]+\}")
 
 
@@ -25,7 +24,7 @@ class Claim(NamedTuple):
     place: int
     line: int  # An index into the passage.
     values: dict[str, str]
-    evidence: list[tuple[int, str]]  # (line number, text)
+    evidence: list[tuple[int, str, str]]  # (line number, excerpt, surroundings)
     weight: int
     shows_tvm: bool | None  # None: there is no traceback to tell by.
     on_error_line: bool
@@ -35,6 +34,7 @@ class Matcher:
     def __init__(self, passage: Passage, index: Index, kb: KnowledgeBase) -> None:
         self._passage, self._index, self._kb = passage, index, kb
         self._searches: dict[tuple[str, int], Any] = {}
+        self._places: dict[tuple[str, range], list[int]] = {}
 
     def sought_in(self, lines: list[int]) -> list[tuple[int, int, Any]]:
         """Return (line, pattern id, match) for the patterns that these lines match."""
@@ -54,19 +54,7 @@ class Matcher:
         ]
 
     def claims(self, matches: Iterable[tuple[int, Sought, Any]]) -> list[Claim]:
-        claims: list[Claim] = []
-        tries: Counter[str] = Counter()
-        latest: dict[str, Claim | None] = {}
-        for line, sought, found in matches:
-            key = f"{sought.rule} {sought.match}"
-            tries[key] += 1
-            if tries[key] <= _TRIES:
-                claim = latest[key] = self._claim(line, sought, found)
-            else:
-                repeated = latest[key]
-                claim = repeated and repeated._replace(line=line)
-            if claim:
-                claims.append(claim)
+        claims = [claim for match in matches if (claim := self._claim(*match))]
         # A message is better evidence than the source line that raised it.
         printed = {claim.rule for claim in claims if not self._is_source(claim.line)}
         return [c for c in claims if c.rule not in printed or not self._is_source(c.line)]
@@ -84,12 +72,16 @@ class Matcher:
         values: dict[str, str] = {}
         for at, other in filter(None, [*optional, frame, *required, (line, found)]):
             values |= self._captured(at, other)
-        looked_up = _look_up(match, values | match.values)
+        looked_up = look_up(match, values | match.values)
         if looked_up is None:
             return None
         shown = dict(filter(None, [(line, found), *required]))
         evidence = [
-            (passage.lines[at].number, excerpt(passage.lines[at].text, other.start()))
+            (
+                passage.lines[at].number,
+                excerpt(passage.lines[at].text, other.start()),
+                passage.surroundings(at, other.start()),
+            )
             for at, other in shown.items()
         ]
         conditions = len(match.near) + len(match.anywhere) + bool(match.frame)
@@ -120,10 +112,15 @@ class Matcher:
         return self._searches[pattern, line]
 
     def _nearest(self, pattern: str, line: int, scope: range) -> tuple[int, Any] | None:
-        for other in sorted(scope, key=lambda other: (self._is_source(other), abs(other - line))):
-            if found := self._search(pattern, other):
-                return other, found
-        return None
+        """Printed text comes before source code."""
+        if (pattern, scope) not in self._places:
+            matching = [other for other in scope if self._search(pattern, other)]
+            printed = [other for other in matching if not self._is_source(other)]
+            self._places[pattern, scope] = printed or matching
+        places = self._places[pattern, scope]
+        at = bisect_left(places, line)
+        nearest = min(places[max(0, at - 1) : at + 1], key=lambda i: abs(i - line), default=None)
+        return None if nearest is None else (nearest, self._search(pattern, nearest))
 
     def _frame(self, pattern: str, incident: Incident | None) -> tuple[int, Any] | None:
         for line in reversed(incident.frames if incident else ()):
@@ -136,7 +133,7 @@ def _offset(hit: tuple[int, int]) -> int:
     return hit[1]
 
 
-def _look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:
+def look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:
     if not match.lookup:
         return values
     added = importlib.import_module(f"tvmdoctor.kb.lookups.{match.lookup}").look_up(values)

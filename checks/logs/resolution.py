@@ -27,6 +27,8 @@ class Resolution:
         self._unexplained: dict[str, Unexplained] = {}
         self._aftermath: set[str] = set()
         self._counts: dict[int, float] = {}
+        self.has_estimates = False
+        self.surroundings: list[str] = []  # Of the lines that are quoted.
         self.reached: set[tuple[str, int]] = set()  # (rule, the place of the match)
         tuning_works = GOOD_TRIAL in self._signs and not any(
             claim.rule == NO_RESULTS for group in claims for claim in group
@@ -122,10 +124,11 @@ class Resolution:
             key = (*subject_key, best.place, fresh.confidence, is_harmless)
             seen = self._observations.setdefault(key, fresh)
             known = Counter(shape(line.text) for line in seen.evidence)
-            for number, text in (line for claim in group for line in claim.evidence):
+            for number, text, surroundings in (line for claim in group for line in claim.evidence):
                 if len(seen.evidence) < _MOST_EVIDENCE and not known[shape(text)]:
                     known[shape(text)] += 1
                     seen.evidence.append(Evidence(case.file, number, text))
+                    self.surroundings.append(surroundings)
             self._count(seen, case, lines)
 
     def _remaining_failure(self, case: Case, claims: list[Claim]) -> Failure | None:
@@ -142,12 +145,14 @@ class Resolution:
         fresh = Unexplained(
             file=case.file, line=failure.number, text=failure.text, frame=failure.frame
         )
+        self.surroundings += [] if key in self._unexplained else [failure.surroundings]
         self._count(self._unexplained.setdefault(key, fresh), case, lines)
         if failure.is_aftermath:
             self._aftermath.add(key)
 
     def _count(self, result: object, case: Case, lines: Iterable[int]) -> None:
-        """A line that was read stands for its share of the lines of its kind that were not."""
+        """A line that was read stands for its share of the unread ones in its situation."""
         totals, read = self._scanner.sampler.totals, self._scanner.read
-        shares = (totals[kind] / read[kind] if (kind := case.owned[i]) else 1 for i in lines)
+        shares = [totals[each] / read[each] if (each := case.owned[i]) else 1 for i in lines]
+        self.has_estimates |= max(shares) > 1
         self._counts[id(result)] = self._counts.get(id(result), 0) + sum(shares)

@@ -10,14 +10,16 @@ from tvmdoctor.checks.logs.index import Index
 from tvmdoctor.checks.logs.lines import clean
 from tvmdoctor.checks.logs.matching import Matcher
 from tvmdoctor.checks.logs.passages import MARGIN_BYTES, passages
-from tvmdoctor.checks.logs.sampling import Kind, Sampler
+from tvmdoctor.checks.logs.sampling import Sampler
 from tvmdoctor.checks.logs.sieve import Sieve
+from tvmdoctor.checks.logs.situations import LineType, MatchingLine, Situation, situations
 from tvmdoctor.checks.logs.sources import Source
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import compiled
 
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
+_FAR = 1 << 28
 
 
 class Scanner:
@@ -27,57 +29,53 @@ class Scanner:
         self.quotations: dict[frozenset[str], Quotation] = {}  # The first of each problem.
         self.signs: dict[int, dict[str, str]] = {}  # Log-wide patterns seen, with their values.
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
-        self.read: Counter[Kind] = Counter()  # How many lines of each kind the cases hold.
+        self.read: Counter[Situation] = Counter()  # How many lines of each the cases hold.
         self._sieve = Sieve(self.index)
-        self._routine: dict[tuple[int, ...], Kind] = {}  # By the patterns that a line matches.
-        self._roles: dict[tuple[int, ...], tuple[tuple[int, ...], bool, list[int]]] = {}
+        self._types: dict[tuple[int, ...], LineType] = {}  # By the patterns of rules and errors.
+        self._roles: dict[tuple[int, ...], tuple[LineType | None, list[int]]] = {}
 
     def scan(self, source: Source) -> None:
-        before, number = b"", 1
-        for chunk, after in itertools.pairwise(itertools.chain(source.chunks, [b""])):
-            kinds, picked = self._sift(source.name, chunk)
-            if picked:
+        nothing = (-_FAR, -_FAR, LineType((), self.index, self.kb))
+        before, above, number = b"", nothing, 1
+        sifted = (self._sift(source.name, chunk) for chunk in source.chunks)
+        for (chunk, lines), (after, later) in itertools.pairwise(
+            itertools.chain(sifted, [(b"", [])])
+        ):
+            size = len(chunk)
+            if lines:
                 margin = before[-MARGIN_BYTES:]
-                data = margin + chunk + after[:MARGIN_BYTES]
-                first = number - margin.count(b"\n")
-                for passage in passages(data, first, len(margin), picked):
-                    self._read(source.name, passage, len(chunk), kinds, picked)
+                data = b"".join([margin, chunk, memoryview(after)[:MARGIN_BYTES]])
+                below = _moved(later[0], size) if later else _moved(nothing, 2 * _FAR)
+                found = situations(data.replace(b"\r", b"\n"), len(margin), lines, above, below)
+                if picked := self.sampler.pick(chunk, lines, found):
+                    at = {line[0]: situation for line, situation in zip(lines, found, strict=True)}
+                    first = number - margin.count(b"\n")
+                    for passage in passages(data, first, len(margin), picked):
+                        self._read(source.name, passage, size, at, picked)
+            above = _moved(lines[-1], -size) if lines else nothing
             # Twice as fast as bytes.count, which would be a tenth of the whole scan.
-            before, number = chunk, number + len(chunk) - len(chunk.replace(b"\n", b""))
+            before, number = chunk, number + size - len(chunk.replace(b"\n", b""))
 
-    def _sift(self, name: str, chunk: bytes) -> tuple[dict[int, Kind], dict[int, int]]:
-        """Return the kind of each matching line, and the ends of those to read, by offset."""
-        flat = chunk.replace(b"\r", b"\n")
-        kinds: dict[int, Kind] = {}
-        picked: dict[int, int] = {}
-        repeats: list[Kind] = []
-        sampler, roles, routine = self.sampler, self._roles, self._routine
-        sampler.begin_chunk(len(chunk))
+    def _sift(self, name: str, chunk: bytes) -> tuple[bytes, list[MatchingLine]]:
+        """Return the chunk, and the lines in it that a rule or a sign of an error matches."""
+        flat, roles = chunk.replace(b"\r", b"\n"), self._roles
+        lines: list[MatchingLine] = []
         for start, end, ids in self._sieve.candidates(flat):
-            if kind := routine.get(ids):
-                kinds[start] = kind
-                repeats.append(kind)
-                continue
-            events, has_rule, signs = roles.get(ids) or self._split(ids)
+            type, signs = roles.get(ids) or self._split(ids)
             for sought in signs:
                 pattern = compiled(self.index.sought[sought].pattern)
                 for found in filter(None, map(pattern.search, clean(flat[start:end]))):
                     self._note_sign(name, sought, found)
-            if events:
-                text = b"" if has_rule else sampler.unknown_text(flat[start:end])
-                kinds[start], is_wanted = sampler.count((events, text, 0), flat, start, end)
-                if is_wanted:
-                    picked[start] = end
-                elif has_rule and not signs and sampler.is_routine(kinds[start]):
-                    routine[ids] = kinds[start]
-        sampler.totals.update(repeats)
-        self._sieve.note_yield(len(chunk), len(kinds))
-        return kinds, picked
+            if type:
+                lines.append((start, end, type))
+        self._sieve.note_yield(len(chunk), len(lines))
+        return chunk, lines
 
-    def _split(self, ids: tuple[int, ...]) -> tuple[tuple[int, ...], bool, list[int]]:
-        roles = {sought: self.index.sought[sought].role for sought in ids}
-        events = tuple(sought for sought in ids if roles[sought] in ("rule", "error"))
-        self._roles[ids] = events, "rule" in roles.values(), [i for i in ids if i not in events]
+    def _split(self, ids: tuple[int, ...]) -> tuple[LineType | None, list[int]]:
+        events = tuple(i for i in ids if self.index.sought[i].role in ("rule", "error"))
+        if events and events not in self._types:
+            self._types[events] = LineType(events, self.index, self.kb)
+        self._roles[ids] = self._types.get(events), [i for i in ids if i not in events]
         return self._roles[ids]
 
     def _note_sign(self, name: str, sought: int, found: Any) -> None:
@@ -90,7 +88,12 @@ class Scanner:
             self._sieve.settle(sought)
 
     def _read(
-        self, name: str, passage: Passage, size: int, kinds: dict[int, Kind], picked: dict[int, int]
+        self,
+        name: str,
+        passage: Passage,
+        size: int,
+        at: dict[int, Situation],
+        picked: dict[int, int],
     ) -> None:
         """Only incidents with a picked line are judged: the others may be cut off at an edge."""
         groups: dict[Incident | int, range] = {}
@@ -112,12 +115,12 @@ class Scanner:
             offsets = {index: passage.lines[index].offset for index in span}
             fresh = set(offsets.values()) - counted
             counted |= fresh
-            self.read.update(kinds[offset] for offset in fresh if offset in kinds)
+            self.read.update(at[offset] for offset in fresh if offset in at)
             failures = failures_of(passage, group, claims) if isinstance(group, Incident) else {}
             if claims or failures:
                 used = {claim.line for claim in claims}
                 used.update(line for failure in failures.values() for line in failure.lines)
-                owned = {i: kinds.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
+                owned = {i: at.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
                 is_one = isinstance(group, Incident) and (group.has_exception or group.is_traceback)
                 self.cases.append(
                     Case(name, claims, failures, is_one, is_trial(passage, span[0]), owned)
@@ -126,3 +129,7 @@ class Scanner:
                 problem = frozenset(problems or (shape(f.text) for f in failures.values()))
                 if problem not in self.quotations and len(self.quotations) < _MOST_QUOTATIONS:
                     self.quotations[problem] = quote(name, passage, span)
+
+
+def _moved(line: MatchingLine, distance: int) -> MatchingLine:
+    return line[0] + distance, line[1] + distance, line[2]

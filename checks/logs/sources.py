@@ -1,5 +1,6 @@
 """Opening a log in any container: a plain file, a pipe, a compressed file or an archive."""
 
+import functools
 import io
 import os
 import sys
@@ -204,12 +205,7 @@ class Intake:
 
 
 def read_log(
-    path: Path,
-    notes: Notes,
-    on_progress: OnProgress | None = None,
-    name: str | None = None,
-    *,
-    raw: bool = False,
+    path: Path, notes: Notes, on_progress: OnProgress | None = None, *, raw: bool = False
 ) -> Iterator[Source]:
     if path == STANDARD_INPUT:
         if sys.stdin is None:
@@ -222,7 +218,16 @@ def read_log(
         raise InputError(f"{path}: {error.strerror or error}") from None
     with file:
         size = os.fstat(file.fileno()).st_size
-        yield from Intake(name or str(path), notes, on_progress, raw=raw).sources(file, size)
+        yield from Intake(str(path), notes, on_progress, raw=raw).sources(file, size)
+
+
+def read_output(path: Path, name: str, notes: Notes) -> Iterator[Source]:
+    """What a program printed is a log, even if it starts like an archive or a binary file."""
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+        file.seek(0)
+        blocks = iter(functools.partial(file.read, BLOCK_BYTES), b"")
+        yield Source(name, text_chunks(name, head, blocks, notes.add))
 
 
 def _compressor(head: bytes) -> str | None:

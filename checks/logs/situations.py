@@ -1,0 +1,190 @@
+"""What can change the verdict on a matching line, found without parsing its surroundings.
+
+Lines in the same situation get the same verdict, so only one of them has to be read.
+"""
+
+import functools
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, DIGITS
+from tvmdoctor.checks.logs.incidents import GAP
+from tvmdoctor.checks.logs.index import Index
+from tvmdoctor.checks.logs.lines import clean
+from tvmdoctor.checks.logs.matching import look_up
+from tvmdoctor.checks.logs.passages import MARGIN_BYTES
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.patterns import any_of, compiled, for_raw_lines
+
+_NEAR_BYTES = 4000  # Holds GAP lines.
+_FRAME_BYTES = 600  # A message follows its last frame this closely.
+_MOST_BETWEEN = 3
+_MOST_SUBJECTS = 5000
+_FRAME = re.compile(rb"File [^\n]*|tvm::[^\n]*|\[bt\] [^\n]*|\.py:\d+:[^\n]*")
+_ADDRESS_DIGITS = DIGITS + b"abcdef"
+
+
+class LineType:
+    """Lines that the same patterns match, and what the rules of those patterns ask about."""
+
+    def __init__(self, ids: Sequence[int], index: Index, kb: KnowledgeBase) -> None:
+        sought = [index.sought[number] for number in ids]
+        rules = [(kb[each.rule], kb[each.rule].match[each.match]) for each in sought if each.rule]
+        self.has_rule = bool(rules)
+        self.is_header = any(each.pattern.startswith("Traceback") for each in sought)
+        # The rules whose verdict depends on the values in the line.
+        self._choosy = [(rule, match) for rule, match in rules if match.lookup or rule.distinct_by]
+        self.has_subject = bool(self._choosy) or not rules
+        self.watched = {pattern for _, match in rules for pattern in (*match.near, *match.unless)}
+        self.watched.update(pattern for _, match in self._choosy for pattern in match.capture)
+        self._subjects: dict[bytes, tuple[Hashable, Hashable]] = {}
+
+    def subject(self, line: bytes) -> tuple[Hashable, Hashable]:
+        """Return which rules take the line, and what sets it apart from the others they take."""
+        if not self.has_rule:
+            return None, line[-COMPARED_LENGTH:].translate(None, DIGITS)
+        if line not in self._subjects:
+            if len(self._subjects) > _MOST_SUBJECTS or len(line) > _NEAR_BYTES:
+                self._subjects.clear()
+            verdicts = self._verdicts(clean(line))
+            self._subjects[line] = tuple(each is None for each in verdicts), verdicts
+        return self._subjects[line]
+
+    def _verdicts(self, texts: list[str]) -> tuple[Hashable, ...]:
+        verdicts: list[Hashable] = []
+        for rule, match in self._choosy:
+            for found in filter(None, map(compiled(match.text).search, texts)):
+                own = {name: value for name, value in found.groupdict().items() if value}
+                if match.near or match.frame:  # The lookup may need values from other lines.
+                    verdicts.append(tuple(own.values()))
+                elif (values := look_up(match, own | match.values)) is None:
+                    verdicts.append(None)
+                else:
+                    verdicts.append(tuple(map(values.get, rule.distinct_by)))
+        return tuple(verdicts)
+
+
+MatchingLine = tuple[int, int, LineType]  # (start, end, type)
+# (type, the types of the lines before and after it if they are near, subject, surroundings)
+Situation = tuple[LineType, LineType | None, LineType | None, Any, Hashable]
+
+
+def situations(
+    data: bytes, base: int, lines: list[MatchingLine], before: MatchingLine, after: MatchingLine
+) -> list[Situation]:
+    """`data` holds the chunk at `base`, with its margins. The lines' offsets count from there."""
+    found: list[Situation] = []
+    add = found.append
+    marks = _watched_marks(data, base, [before, *lines, after])
+    for (_, above, previous), (start, end, type), (below, _, following) in zip(
+        [before, *lines], lines, [*lines[1:], after], strict=False
+    ):
+        around: Hashable = None
+        gap = start - above
+        if gap > 2:
+            top = base + start
+            if previous.is_header or _has_frame(data[max(0, top - min(gap, _FRAME_BYTES)) : top]):
+                frames = _FRAME.findall(data, max(0, top - min(gap, MARGIN_BYTES)), top)
+                around = hash(b"".join(frames).translate(None, _ADDRESS_DIGITS))
+                gap = 0
+            elif gap < _NEAR_BYTES and _is_far(data, base + above, top):
+                gap = _NEAR_BYTES
+        distance = below - end
+        if 2 < distance < _NEAR_BYTES and _is_far(data, base + end, base + below):
+            distance = _NEAR_BYTES
+        add(
+            (
+                type,
+                previous if gap < _NEAR_BYTES else None,
+                following if distance < _NEAR_BYTES else None,
+                type.subject(data[base + start : base + end]) if type.has_subject else None,
+                (around, marks[start]) if start in marks else around,
+            )
+        )
+    return found
+
+
+def _has_frame(text: bytes) -> bool:
+    return b"File " in text or b"tvm::" in text or b"[bt] " in text or b".py:" in text
+
+
+def _is_far(data: bytes, start: int, end: int) -> bool:
+    """Whether more lines lie between than one error can bridge. Blank lines do not count."""
+    if data.count(b"\n", start, end) <= GAP:
+        return False
+    lines = data[start:end].split(b"\n", 4 * GAP)
+    return len(lines) - lines.count(b"") > GAP
+
+
+def _watched_marks(data: bytes, base: int, lines: list[MatchingLine]) -> dict[int, Hashable]:
+    """For each line, by its start: where the patterns that its rules look for stand."""
+    watched = tuple(sorted(set().union(*(type.watched for type in {line[2] for line in lines}))))
+    if not watched:
+        return {}
+    if len(lines) * _NEAR_BYTES > len(data):  # One pass is cheaper than one for each line.
+        watched = tuple(watched[place] for place in sorted(_any_of(watched)(data) or ()))
+    starts, marks = [base + line[0] for line in lines], dict[int, Hashable]()
+    present = set(watched)
+    windows = {
+        place: _window(lines, place, base)
+        for place in range(1, len(lines) - 1 if watched else 0)
+        if not present.isdisjoint(lines[place][2].watched)
+    }
+    hits = _hits(data, watched, windows.values())
+    for place, (low, high) in windows.items():
+        start, end = starts[place], base + lines[place][1]
+        mark = []
+        for pattern, offsets in hits.items():
+            if pattern not in lines[place][2].watched:
+                continue
+            first, last = bisect_left(offsets, start), bisect_left(offsets, end + 1)
+            if first < last:
+                mark.append((pattern, 0, False))
+                continue
+            for offset in offsets[max(0, first - 1) : first + 1]:
+                # Another error in between may be the one that the pattern belongs to.
+                between = bisect_left(starts, offset + 1) - place - (offset > start) or 1
+                if low <= offset < high:
+                    side = max(-_MOST_BETWEEN, min(between, _MOST_BETWEEN))
+                    is_far = _is_far(data, min(offset, end), max(offset, start))
+                    mark.append((pattern, side * 2 + (offset > start), is_far))
+        if mark:
+            marks[lines[place][0]] = tuple(mark)
+    return marks
+
+
+def _window(lines: list[MatchingLine], place: int, base: int) -> tuple[int, int]:
+    """From a little above the line's traceback, or its chain, to a little below the line."""
+    start, end, _ = lines[place]
+    earlier = lines[max(0, place - 2 * _MOST_BETWEEN) : place]
+    headers = [top for top, _, type in earlier if type.is_header and start - top < MARGIN_BYTES]
+    return max(0, base + min([start, *headers]) - _NEAR_BYTES), base + end + _NEAR_BYTES
+
+
+def _hits(
+    data: bytes, patterns: tuple[str, ...], windows: Iterable[tuple[int, int]]
+) -> dict[str, list[int]]:
+    spans: list[list[int]] = []
+    for low, high in sorted(windows):
+        if spans and low <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], high)
+        else:
+            spans.append([low, high])
+    hits: dict[str, list[int]] = {}
+    for low, high in spans:
+        text = data[low:high]
+        for place in _any_of(patterns)(text) or ():
+            matches = compiled(_in_lines(patterns[place]).encode()).finditer(text)
+            hits.setdefault(patterns[place], []).extend(low + each.end() - 1 for each in matches)
+    return dict(sorted(hits.items()))
+
+
+def _in_lines(pattern: str) -> str:
+    return f"(?m){for_raw_lines(pattern)}"
+
+
+@functools.lru_cache(64)
+def _any_of(patterns: tuple[str, ...]) -> Callable[[bytes], list[int] | None]:
+    return any_of(map(_in_lines, patterns))
