@@ -4,105 +4,120 @@ Unlike a probe, it keeps its terminal, its input and its process group, and has 
 """
 
 import contextlib
+import errno
 import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import psutil
+
+from tvmdoctor.checks.process.output import OnOutput, OutputCopier, is_same_file, is_writable
 
 _FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGWINCH")
 _SENT_BY_KERNEL = 0x80  # Linux's si_code for a signal that the terminal sent to the whole group.
 _POLL_SECONDS = 0.05
-_LINGER_SECONDS = 2.0
-
-# Takes the file descriptor that the bytes went to, and the bytes.
-OnOutput = Callable[[int, bytes], None]
 
 
-def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int = 1) -> int:
-    """Return the status, negative for a signal. The command's output goes to `stdout`."""
-    channels = [_Channel(stdout, on_output)]
-    if not os.path.sameopenfile(stdout, 2):
-        channels.append(_Channel(2, on_output))
+class Ending(NamedTuple):
+    status: int  # Negative for a signal.
+    output_error: OSError | None  # Why some of the output could not be written.
+
+
+def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int = 1) -> Ending:
+    """The command's output goes to `stdout`."""
+    # The command gets a closed or full stream as it is, to meet the error that it would meet.
+    errors = OutputCopier(2, on_output) if is_writable(2) else None
+    output = errors
+    if not (is_writable(stdout) and errors and (stdout == 2 or is_same_file(stdout, 2))):
+        output = OutputCopier(stdout, on_output) if is_writable(stdout) else None
+    copiers = {copier for copier in (output, errors) if copier}
+    with _caught_signals() as next_signal:
+        try:
+            process = _start(
+                command,
+                stdout=output.inlet if output else None if stdout == 1 else subprocess.DEVNULL,
+                stderr=errors.inlet if errors else None,
+            )
+        finally:
+            for copier in copiers:
+                os.close(copier.inlet)
+        with _blocked_signals():
+            for copier in copiers:
+                copier.start()
+            _wait(process, next_signal, copiers)
+    for copier in copiers:
+        copier.finish()
+    return Ending(process.returncode, next((each.error for each in copiers if each.error), None))
+
+
+def _start(command: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
+    # Inherited descriptors serve `<(...)`, `3>file` and make's job server.
+    options = streams | {"env": _original_environment(), "close_fds": False}
     try:
-        process = subprocess.Popen(command, stdout=channels[0].inlet, stderr=channels[-1].inlet)
-    finally:
-        for channel in channels:
-            os.close(channel.inlet)
-    with _held_signals() as next_signal:
-        for channel in channels:
-            channel.start()
-        while process.poll() is None:
-            number, from_terminal = next_signal()
-            if number and number == getattr(signal, "SIGWINCH", None):
-                for channel in channels:
-                    channel.copy_window_size()
-            elif number and not from_terminal:
-                process.send_signal(number)
-        for channel in channels:
-            channel.drain()
-    return process.returncode
+        return subprocess.Popen(command, **options)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC or sys.platform == "win32":
+            raise
+        # A script without "#!" runs in a shell.
+        return subprocess.Popen(["/bin/sh", "-c", 'exec "$@"', "sh", *command], **options)
 
 
-class _Channel(threading.Thread):
-    """A pipe, or a pseudo-terminal if `destination` is a terminal, so that progress bars draw."""
+def _original_environment() -> dict[str, str]:
+    """In the C locale, Python sets LC_CTYPE for itself as it starts."""
+    environment = dict(os.environ)
+    if "LC_CTYPE" in environment and sys.platform != "win32":
+        with contextlib.suppress(psutil.Error, SystemError):
+            original = psutil.Process().environ().get("LC_CTYPE")
+            del environment["LC_CTYPE"]
+            environment |= {} if original is None else {"LC_CTYPE": original}
+    return environment
 
-    def __init__(self, destination: int, on_output: OnOutput) -> None:
-        super().__init__(daemon=True)
-        self._destination, self._on_output = destination, on_output
-        self._is_terminal = os.isatty(destination) and hasattr(os, "openpty")
-        self._outlet, self.inlet = os.openpty() if self._is_terminal else os.pipe()
-        self._waiting_since: float | None = None
-        self._bytes_passed = 0
-        if self._is_terminal:
-            import termios
 
-            settings = termios.tcgetattr(self.inlet)
-            settings[1] &= ~termios.OPOST  # The real terminal adds the carriage returns.
-            termios.tcsetattr(self.inlet, termios.TCSANOW, settings)
-            self.copy_window_size()
+def _wait(
+    process: "subprocess.Popen[bytes]",
+    next_signal: Callable[[], tuple[int | None, bool]],
+    copiers: set[OutputCopier],
+) -> None:
+    workers: dict[int, list[psutil.Process]] = {}
+    while process.poll() is None:
+        number, from_terminal = next_signal()
+        if number and number == getattr(signal, "SIGWINCH", None):
+            for copier in copiers:
+                copier.copy_window_size()
+        elif number and not from_terminal:
+            workers[number] = _workers_of(process.pid)
+            process.send_signal(number)
+    # A shell that dies of a signal does not pass it on. One that handled it has dealt with its own.
+    for worker in workers.get(-process.returncode, ()):
+        with contextlib.suppress(psutil.Error):
+            worker.send_signal(-process.returncode)
 
-    def copy_window_size(self) -> None:
-        if self._is_terminal:
-            import fcntl
-            import termios
 
+def _workers_of(pid: int) -> list[psutil.Process]:
+    """The descendants in our process group. One that left the group means to stay."""
+    workers = []
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(OSError):
-                size = fcntl.ioctl(self._destination, termios.TIOCGWINSZ, bytes(8))
-                fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, size)
+                if hasattr(os, "getpgid") and os.getpgid(child.pid) == os.getpgrp():
+                    workers.append(child)
+    return workers
 
-    def run(self) -> None:
-        # If our reader goes away, closing the outlet tells the command the same.
-        with contextlib.suppress(OSError), open(self._outlet, "rb", buffering=0) as outlet:
-            while True:
-                self._waiting_since = time.monotonic()
-                block = outlet.read(1 << 16)
-                self._waiting_since = None
-                if not block:
-                    return
-                self._on_output(self._destination, block)
-                rest = memoryview(block)
-                while rest:
-                    rest = rest[os.write(self._destination, rest) :]
-                self._bytes_passed += len(block)
 
-    def drain(self) -> None:
-        """Pass on what is left. A server that the command left behind may never close its end."""
-        started, limit = time.monotonic(), self._bytes_passed + (4 << 20)
-        while self.is_alive() and self._bytes_passed < limit:
-            self.join(_POLL_SECONDS)
-            waiting, now = self._waiting_since, time.monotonic()
-            if waiting and (now - max(waiting, started) > 0.3 or now - started > _LINGER_SECONDS):
-                return
+def _forwarded() -> list[signal.Signals]:
+    """A signal that we were told to ignore, as by nohup, stays ignored in the command too."""
+    numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
 @contextlib.contextmanager
-def _held_signals() -> Iterator[Callable[[], tuple[int | None, bool]]]:
+def _caught_signals() -> Iterator[Callable[[], tuple[int | None, bool]]]:
     """Yield a function that waits briefly for a signal, and says whether the terminal sent it."""
-    numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
-    arrived: list[int] = []
+    numbers, arrived = _forwarded(), list[int]()
     previous = {n: signal.signal(n, lambda number, _: arrived.append(number)) for n in numbers}
 
     def next_signal() -> tuple[int | None, bool]:
@@ -113,14 +128,25 @@ def _held_signals() -> Iterator[Callable[[], tuple[int | None, bool]]]:
             time.sleep(_POLL_SECONDS)
             return None, False
         number = arrived.pop(0)
-        return number, os.isatty(0) and signal.Signals(number).name in ("SIGINT", "SIGQUIT")
+        is_key = signal.Signals(number).name in ("SIGINT", "SIGQUIT")
+        # Windows sends Ctrl-C to every process of the console, and cannot send it to one.
+        return number, is_key and (sys.platform == "win32" or os.isatty(0))
 
-    if sys.platform == "linux":
-        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield next_signal
     finally:
-        if sys.platform == "linux":
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _blocked_signals() -> Iterator[None]:
+    """Linux says who sent a signal only while it is blocked. The command must not inherit that."""
+    if sys.platform != "linux":
+        yield
+        return
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, _forwarded())
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

@@ -26,6 +26,16 @@ from tvmdoctor.kb.results import Status
 KEPT_BYTES = 512 << 10  # Of the start of the output, and as much of its end.
 SEARCH_PATHS = ("PYTHONPATH", "TVM_LIBRARY_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH")
 _POLL_SECONDS = 0.05
+# Windows has no signals: a crash is an exit status. The words are those of the same crash on Unix.
+_WINDOWS_CRASHES = {
+    0xC0000005: "Segmentation fault (access violation, 0xC0000005)",
+    0xC0000006: "Bus error (in-page error, 0xC0000006)",
+    0xC000001D: "Illegal instruction (0xC000001D)",
+    0xC0000094: "Floating point exception (integer division by zero, 0xC0000094)",
+    0xC00000FD: "Segmentation fault (stack overflow, 0xC00000FD)",
+    0xC0000374: "Aborted  (heap corruption, 0xC0000374)",
+    0xC0000409: "Aborted  (abort or stack buffer overrun, 0xC0000409)",
+}
 
 T = TypeVar("T")
 Message = dict[str, Any]
@@ -56,7 +66,7 @@ class ChildResult(Struct, kw_only=True):
 def death_notice(returncode: int | None) -> str | None:
     """The words in which a shell reports a death by signal, such as "Segmentation fault"."""
     if returncode is None or returncode >= 0:
-        return None
+        return _WINDOWS_CRASHES.get(returncode or 0)
     names = {"SIGSEGV": "Segmentation fault", "SIGILL": "Illegal instruction", "SIGABRT": "Aborted"}
     try:
         name = signal.Signals(-returncode).name

@@ -32,7 +32,8 @@ def end_tree(process: "subprocess.Popen[bytes]", mark: str) -> None:
 def _marked(mark: str) -> list[psutil.Process]:
     marked = []
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):
+        # On macOS, psutil raises SystemError for some processes whose environment is hidden.
+        with contextlib.suppress(psutil.Error, OSError, SystemError):
             other = psutil.Process(pid)
             if other.environ().get(MARK_VARIABLE) == mark:
                 marked.append(other)

@@ -15,11 +15,12 @@ from tvmdoctor.kb.results import Finding, Report
 from tvmdoctor.render import write_report
 from tvmdoctor.render.plain import printable
 from tvmdoctor.render.progress import show_progress
-from tvmdoctor.services.run import ending, explain_run, run_watched, transcript
+from tvmdoctor.services.run import Transcript, ending, explain_run, run_watched, transcript
 
 # Everything from the first word of the command on belongs to the command.
 SETTINGS = {"allow_interspersed_args": False}
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # As a shell has them.
+_OUTPUT_LOST = 2
 
 
 def command(
@@ -38,34 +39,58 @@ def command(
     invocation = Invocation(format, fail_on, kb, config, redact, verbose)
     is_text = format == "text"
 
-    def alarm(finding: Finding) -> None:
+    def alarm(finding: Finding, context: list[str]) -> None:
         if finding.rule not in invocation.config.ignore:
             note = "The job is still running, and its trials are failing. Ctrl-C stops it."
             print("\n\ntvmdoctor:", file=sys.stderr)
             as_text = invocation.presentation._replace(format="text")
-            write_report(Report(findings=[finding], notes=[note]), as_text, sys.stderr)
+            write_report(Report(findings=[finding], notes=[note]), as_text, sys.stderr, context)
 
     with transcript() as output:
         try:
             # In a machine format, standard output holds the document and nothing else.
-            status = run_watched(invocation.kb, words, output, alarm, stdout=1 if is_text else 2)
+            status, lost = run_watched(invocation.kb, words, output, alarm, 1 if is_text else 2)
         except OSError as error:
-            print(printable(f"tvmdoctor: {words[0]}: {error.strerror}"), file=sys.stderr)
+            _say(f"{words[0]}: {error.strerror}")
             missing = isinstance(error, FileNotFoundError)
             raise typer.Exit(_NOT_FOUND if missing else _NOT_RUNNABLE) from None
-        with show_progress(wanted=status != 0) as progress:
-            report = explain_run(
-                invocation.kb, words, status, output, check=not no_check, on_step=progress.step
-            )
-    if is_text and report:
-        print("\ntvmdoctor:", file=sys.stderr)
-    elif is_text and status < 0 and -status != getattr(signal, "SIGPIPE", None):
-        print(f"tvmdoctor: {ending(status)}", file=sys.stderr)
-    if report or not is_text:
-        report = set_aside(report or Report(notes=[ending(status)]), invocation.config.ignore)
-        write_report(report, invocation.presentation, sys.stderr if is_text else sys.stdout)
+        try:
+            _explain(invocation, words, status, output, check=not no_check)
+        except Exception as error:  # No failure of ours may change the command's status.
+            _say(f"the output could not be explained: {error}")
+    if lost:
+        _say(f"some of the command's output was lost: {lost.strerror}")
     if status == -signal.SIGINT:
         # A shell stops its own loop only if the command died of the signal.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGINT)
-    raise typer.Exit(status if status >= 0 else 128 - status)
+    raise typer.Exit(_exit_status(status) or (_OUTPUT_LOST if lost else 0))
+
+
+def _explain(
+    invocation: Invocation, words: list[str], status: int, output: Transcript, check: bool
+) -> None:
+    is_text = invocation.presentation.format == "text"
+    with show_progress(wanted=status != 0) as progress:
+        found = explain_run(
+            invocation.kb, words, status, output, check=check, on_step=progress.step
+        )
+    report, context = (found.report, found.surroundings) if found else (None, [])
+    if is_text and report:
+        print("\ntvmdoctor:", file=sys.stderr)
+    elif is_text and status < 0 and -status != getattr(signal, "SIGPIPE", None):
+        _say(ending(status))
+    if report or not is_text:
+        report = set_aside(report or Report(notes=[ending(status)]), invocation.config.ignore)
+        write_report(
+            report, invocation.presentation, sys.stderr if is_text else sys.stdout, context
+        )
+
+
+def _exit_status(status: int) -> int:
+    """Python takes a signed number for a Windows status such as 0xC0000005."""
+    return 128 - status if status < 0 else status - (1 << 32) * (status >= 1 << 31)
+
+
+def _say(message: str) -> None:
+    print(printable(f"tvmdoctor: {message}"), file=sys.stderr)

@@ -11,14 +11,18 @@ from pathlib import Path
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.logs.resolution import NO_RESULTS
 from tvmdoctor.checks.process.command_line import identify
-from tvmdoctor.checks.process.passthrough import run_passing_through
+from tvmdoctor.checks.process.passthrough import Ending, run_passing_through
 from tvmdoctor.checks.process.runner import death_notice
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
-from tvmdoctor.kb.results import Finding, Report, Unexplained
-from tvmdoctor.services.explain import NOTHING_RECOGNISED, Environment, explain
+from tvmdoctor.kb.results import Finding, Unexplained
+from tvmdoctor.services.explain import NOTHING_RECOGNISED, Environment, Explanation, explain
 
 _RECENT_BYTES = 1 << 20
+# Without these, binary output cannot make the text after it look like no log, or like UTF-16.
+_CONTROL_BYTES = bytes(set(range(32)) - set(b"\a\t\n\r\x1b")) + b"\xfe\xff"
+_WINDOWS_CTRL_C = 0xC000013A
+_NO_TVM = "tvm-not-installed"
 _WATCH_SECONDS = 1.0
 _IDLE_SHARE = 50  # The watcher rests this many times as long as it works: timings are at stake.
 
@@ -27,7 +31,7 @@ class Transcript:
     """The command's output, kept in a file with the lines of its two streams unmixed."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.size = path, 0
+        self.path, self.size, self.has_text = path, 0, False
         self._file = path.open("wb", buffering=0)
         self._lock = threading.Lock()
         self._unfinished: dict[int, bytes] = {}
@@ -55,10 +59,12 @@ class Transcript:
             self._file.close()
 
     def _keep(self, data: bytes) -> None:
+        data = data.translate(None, _CONTROL_BYTES)
         self._recent += data
         del self._recent[:-_RECENT_BYTES]
         with contextlib.suppress(OSError, ValueError):  # A full disk must not stop the user's job.
             self._file.write(data)
+            self.has_text = self.has_text or bool(data.strip())
 
 
 @contextlib.contextmanager
@@ -71,10 +77,10 @@ def run_watched(
     kb: KnowledgeBase,
     command: Sequence[str],
     output: Transcript,
-    on_alarm: Callable[[Finding], None],
+    on_alarm: Callable[[Finding, list[str]], None],
     stdout: int = 1,
-) -> int:
-    """Return the status, negative for a signal. `on_alarm` is called once if every trial fails."""
+) -> Ending:
+    """`on_alarm` is called once if every trial fails."""
     finished = threading.Event()
 
     def watch() -> None:
@@ -83,7 +89,7 @@ def run_watched(
             if output.size > seen:
                 started, seen = time.thread_time(), output.size
                 if alarm := _alarm(output.recent(), kb):
-                    return on_alarm(alarm)
+                    return on_alarm(*alarm)
                 rest = min(60, max(_WATCH_SECONDS, _IDLE_SHARE * (time.thread_time() - started)))
         return None
 
@@ -98,8 +104,9 @@ def run_watched(
 
     status = None
     try:
-        status = run_passing_through(command, on_output, stdout)
-        return status
+        ended = run_passing_through(command, on_output, stdout)
+        status = ended.status
+        return ended
     finally:
         finished.set()
         if watcher.is_alive():
@@ -107,9 +114,10 @@ def run_watched(
         output.close("" if _was_stopped(status) else death_notice(status) or "")
 
 
-def _alarm(text: str, kb: KnowledgeBase) -> Finding | None:
+def _alarm(text: str, kb: KnowledgeBase) -> tuple[Finding, list[str]] | None:
     log = diagnose_text(text, kb, from_tvm=True)
-    return next(filter(_measures_nothing, conclude(log.observations, kb, None, log.releases)), None)
+    findings = filter(_measures_nothing, conclude(log.observations, kb, None, log.releases))
+    return next(((finding, log.surroundings) for finding in findings), None)
 
 
 def _measures_nothing(finding: Finding) -> bool:
@@ -119,7 +127,7 @@ def _measures_nothing(finding: Finding) -> bool:
 def _was_stopped(status: int | None) -> bool:
     """Someone asked the command to end, which is no failure of TVM's."""
     stops = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGPIPE", signal.SIGTERM)]
-    return any(status in (-number, 128 + number) for number in stops)
+    return status == _WINDOWS_CTRL_C or any(status in (-n, 128 + n) for n in stops)
 
 
 def explain_run(
@@ -130,34 +138,40 @@ def explain_run(
     *,
     check: bool = True,
     on_step: Callable[[str], None] | None = None,
-) -> Report | None:
+) -> Explanation | None:
     """Return None if there is nothing to say. Tuning that measured nothing still exits 0."""
     invoked = identify(command)
-    has_text = bool(output.recent().strip())
+    has_text = output.has_text
     captured = {output.path: "output"} if has_text else {}
     if status == 0 or _was_stopped(status):
-        report = explain(kb, [], captured=captured).report
+        explanation = explain(kb, [], captured=captured)
+        report = explanation.report
         report.unexplained = []
         errors = status != 0 and any(f.severity == "error" for f in report.findings)
         if not errors and not any(map(_measures_nothing, report.findings)):
             return None
     else:
-        report = explain(
+        explanation = explain(
             kb,
             [invoked.script] if invoked.script and has_text else [],
             environment=Environment(invoked.python) if check and invoked.python else None,
             captured=captured,
             on_step=on_step,
-        ).report
+        )
+        report = explanation.report
+        # A job that needed a missing TVM has said so. Otherwise that is not why it failed.
+        if any(f.rule == _NO_TVM and not any(e.file for e in f.evidence) for f in report.findings):
+            return explain_run(kb, command, status, output, check=False)
         report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
         if not report.unexplained and not any(f.severity == "error" for f in report.findings):
             report.unexplained = [Unexplained(file=None, line=None, text=ending(status))]
     report.notes = [ending(status), *(n for n in report.notes if n != NOTHING_RECOGNISED)]
-    return report
+    return explanation
 
 
 def ending(status: int) -> str:
     if status >= 0:
-        return f"The command exited with status {status}."
+        crash = death_notice(status)
+        return f"The command {f'crashed: {crash}' if crash else f'exited with status {status}'}."
     name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
     return f"The command was ended by {name} ({death_notice(status)})."

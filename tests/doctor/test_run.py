@@ -62,9 +62,11 @@ def test_in_a_machine_format_stdout_holds_only_the_document():
     assert (evidence["file"], evidence["line"]) == ("output", 18)
 
 
-def test_a_server_left_behind_neither_blocks_nor_is_ended():
-    done = tvmdoctor("run", "--", "sh", "-c", "sleep 600 & echo $!", timeout=120)
-    os.kill(int(done.stdout), signal.SIGKILL)  # Raises if it is gone.
+def test_a_server_left_behind_neither_blocks_nor_is_ended(tmp_path):
+    with open(tmp_path / "output", "w") as output:
+        command = [TVMDOCTOR, "run", "--", "sh", "-c", "sleep 600 & echo $!"]
+        done = subprocess.run(command, stdout=output, stderr=output, timeout=120)
+    os.kill(int((tmp_path / "output").read_text()), signal.SIGKILL)  # Raises if it is gone.
     assert done.returncode == 0
 
 
