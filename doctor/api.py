@@ -28,8 +28,8 @@ def explain(
     """Diagnose `files`, and a log given as `text`. Nothing is run unless `check` is true."""
     from tvmdoctor.services import explain as service
 
-    if not files and text is None:
-        raise InputError("give a file or text to explain")
+    if not files and not (text or "").strip():
+        raise InputError("give a file or text to explain" if text is None else "text: empty")
     rules, settings = _load(kb, config)
     environment = service.environment_for(check, _path(snapshot), _text(python), _list(needs))
     with tempfile.TemporaryDirectory(prefix="tvmdoctor-") as folder:

@@ -1,6 +1,5 @@
 """The command line: dispatch, and the exit codes that no single command decides."""
 
-import contextlib
 import gc
 import importlib
 import io
@@ -14,6 +13,7 @@ import typer
 
 from tvmdoctor import __version__
 from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.text import shorten
 from tvmdoctor.render.plain import printable
 
 COMMANDS = ("explain", "check", "reproduce", "run", "records", "snapshot", "report", "kb")
@@ -54,6 +54,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     sys.stdout = cast(TextIO, _Output(sys.stdout or io.StringIO()))
+    sys.stderr = cast(TextIO, _Output(sys.stderr or io.StringIO(), is_result=False))
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _unwind)
@@ -67,17 +68,17 @@ def main() -> None:
         if os.environ.get("TVMDOCTOR_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
         _fail(
-            f"internal error ({type(error).__name__}: {str(error)[:200]}). This is a bug in "
-            "tvmdoctor, not in your input. TVMDOCTOR_DEBUG=1 shows the traceback.",
+            f"internal error ({type(error).__name__}: {shorten(str(error), 200)}). This is a bug "
+            "in tvmdoctor, not in your input. TVMDOCTOR_DEBUG=1 shows the traceback.",
             BUG,
         )
 
 
 class _Output:
-    """Standard output. A reader that leaves, as `head` does, changes no verdict."""
+    """A standard stream. A reader that leaves, as `head` does, changes no verdict."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, is_result: bool = True) -> None:
+        self._stream, self._is_result = stream, is_result
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -89,7 +90,7 @@ class _Output:
         except OSError as error:
             # What is still buffered would fail again when Python exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
-            if not isinstance(error, BrokenPipeError):
+            if self._is_result and not isinstance(error, BrokenPipeError):
                 raise InputError(f"output: {error.strerror}") from None
         return len(text)
 
@@ -100,6 +101,9 @@ def _unwind(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    with contextlib.suppress(OSError):
-        print(f"tvmdoctor: {printable(message)}", file=sys.stderr)
+    if "--redact" in sys.argv:
+        from tvmdoctor.render.redaction import redact_data
+
+        message = redact_data(message)
+    print(f"tvmdoctor: {printable(message)}", file=sys.stderr)
     sys.exit(code)

@@ -46,6 +46,8 @@ def _validate(rule: Rule) -> None:
     for match in rule.match:
         _validate_match(match)
     _validate_wording(rule)
+    if any(example.origin == "report" and not example.url for example in rule.examples):
+        raise ValueError('an example with origin = "report" needs the url of that report')
     for proof in rule.proofs:
         Releases.parse(proof.tvm)
         if proof.source(fixed=True) == proof.source(fixed=False):

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tvmdoctor.kb.table_files import read_table
+from tvmdoctor.kb.text import shorten
 
 LONGEST_VALUE = 200
 
 _PLACEHOLDER = re.compile(r"\{\{([a-z_][\w.]*)(?:\|(?!or:)(\w+))?(?:\|or:([^{}]*))?\}\}")
 _SHELL_SAFE = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_WINDOWS_SAFE = re.compile(r"[\w+:./\\-]+", re.ASCII)
+_ONLY_SH = re.compile(r"^\w+=|^sudo |[$;%]|\| *grep ")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""")
 
 
@@ -32,8 +35,7 @@ def fill(template: str, values: Mapping[str, str]) -> str | None:
     """Return the text, or None if it needs a value that is not known."""
 
     def replace(found: re.Match[str]) -> str:
-        value = _value(found, values)
-        return value if len(value) <= LONGEST_VALUE else value[:LONGEST_VALUE] + "..."
+        return shorten(_value(found, values), LONGEST_VALUE)
 
     try:
         return _PLACEHOLDER.sub(replace, template)
@@ -41,8 +43,13 @@ def fill(template: str, values: Mapping[str, str]) -> str | None:
         return None
 
 
-def fill_command(template: str, values: Mapping[str, str]) -> str | None:
-    """Like `fill`, but no value can become shell syntax or an option."""
+def fill_command(template: str, values: Mapping[str, str], windows: bool = False) -> str | None:
+    """Like `fill`, but no value can become shell syntax or an option.
+
+    With `windows` it is written for the Command Prompt, or left out if only sh can run it.
+    """
+    if windows:
+        return _fill_for_windows(template, values)
     quoted = [found.span() for found in _QUOTED.finditer(template)]
 
     def replace(found: re.Match[str]) -> str:
@@ -64,6 +71,28 @@ def fill_command(template: str, values: Mapping[str, str]) -> str | None:
         return None
 
 
+def _fill_for_windows(template: str, values: Mapping[str, str]) -> str | None:
+    command = fill_command(template, values)
+    if command is None or _ONLY_SH.search(_QUOTED.sub("", command)):
+        return None
+
+    def requote(found: re.Match[str]) -> str:
+        inner = found[0][1:-1]
+        # No quoting hides these from both cmd and PowerShell.
+        if re.search(r"""["%$`!]|\\$""", inner):
+            raise _Unusable
+        return inner if _WINDOWS_SAFE.fullmatch(inner) else f'"{inner}"'
+
+    try:
+        # Pieces that touch, as in 'it'"'"'s', are one word in sh only.
+        command = None if re.search("'\"'\"'", command) else _QUOTED.sub(requote, command)
+    except _Unusable:
+        return None
+    if command and (assignment := re.fullmatch(r'export (\w+)="?([^"]*)"?', command)):
+        return f'set "{assignment[1]}={assignment[2]}"'
+    return None if command is None or "export " in command else command
+
+
 def outline(template: str) -> str:
     """The wording with no case at hand, for browsing the knowledge base."""
     return _PLACEHOLDER.sub(
@@ -74,8 +103,10 @@ def outline(template: str) -> str:
 def _value(found: re.Match[str], values: Mapping[str, str]) -> str:
     name, table, fallback = found.groups()
     value = values.get(name)
+    if value and table:  # The fallback also serves a value that the table lacks.
+        return str(read_table(f"names/{table}").get(value, value if fallback is None else fallback))
     if value:
-        return str(read_table(f"names/{table}").get(value, value)) if table else value
+        return value
     if fallback is None:
         raise _Unusable
     return str(fallback)

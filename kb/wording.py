@@ -1,6 +1,7 @@
 """A rule's wording, fitted to one case: its values, the facts and the TVM release."""
 
 import re
+import sys
 from collections.abc import Mapping
 
 from tvmdoctor.kb.conditions import holds
@@ -33,10 +34,7 @@ def word(rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Rele
     if len(standing) < len(relevant) and not standing and seen.confidence != "confirmed":
         causes, confidence = [ALL_RULED_OUT], "possible"
     fixes = [
-        Fix(
-            text,
-            fill_command(_for_interpreter(fix.command, facts), values) if fix.command else None,
-        )
+        Fix(text, _command(fix.command, values, facts) if fix.command else None)
         for fix in rule.fixes
         if _is_relevant(fix, values, releases)
         and not _is_ruled_out(fix, values)
@@ -55,6 +53,13 @@ def word(rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Rele
         values=seen.values,
         proof=f"tvmdoctor reproduce {rule.id}" if provable else None,
     )
+
+
+def _command(template: str, values: Mapping[str, str], facts: Mapping[str, str]) -> str | None:
+    """For the shell of the examined machine, or else of this one."""
+    windows = facts["os"] == "windows" if "os" in facts else sys.platform == "win32"
+    parts = [_for_interpreter(part, facts) for part in template.split(" && ")]
+    return fill_command(" && ".join(parts), values, windows)
 
 
 def _for_interpreter(command: str, facts: Mapping[str, str]) -> str:

@@ -47,4 +47,4 @@ def command(
             on_step=progress.step,
             on_progress=progress.advance,
         )
-    invocation.finish(explanation.report)
+    invocation.finish(explanation.report, explanation.surroundings)

@@ -1,6 +1,7 @@
 """What every command that yields findings does before and after its own work."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -31,7 +32,7 @@ class Invocation:
         self.fail_on: FailOn = fail_on.value if fail_on else self.config.fail_on
         self.presentation = Presentation(format, self.fail_on, redact, verbose)
 
-    def finish(self, report: Report) -> NoReturn:
+    def finish(self, report: Report, context: Sequence[str] = ()) -> NoReturn:
         report = set_aside(report, self.config.ignore)
-        write_report(report, self.presentation, sys.stdout)
+        write_report(report, self.presentation, sys.stdout, context)
         raise typer.Exit(exit_code(report, self.fail_on))

@@ -80,12 +80,24 @@ def _settings(document: dict[str, Any], kb: KnowledgeBase, nested: bool) -> Conf
         document = tool["tvmdoctor"]
     elif nested:
         return None
+    if isinstance(document, dict) and "targets" in document:
+        document = document | {"targets": _as_texts(document["targets"])}
     try:
         config = msgspec.convert(document, Config)
     except msgspec.ValidationError as error:
         raise InputError(_reworded(str(error))) from None
     _validate(config, kb)
     return config
+
+
+def _as_texts(targets: Any) -> Any:
+    """A target may be a table, as current TVM takes it. A lone table needs no list."""
+    targets = [targets] if isinstance(targets, dict) else targets
+    if not isinstance(targets, list):
+        return targets
+    return [
+        msgspec.json.encode(each).decode() if isinstance(each, dict) else each for each in targets
+    ]
 
 
 def _decode(text: str) -> dict[str, Any]:

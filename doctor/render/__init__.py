@@ -1,6 +1,7 @@
 """The output boundary. Each module of formats/ renders the one result model."""
 
 import importlib
+from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 from tvmdoctor.gate.config import FailOn
@@ -14,11 +15,14 @@ class Presentation(NamedTuple):
     verbose: bool = False
 
 
-def write_report(report: Report, presentation: Presentation, stream: TextIO) -> None:
+def write_report(
+    report: Report, presentation: Presentation, stream: TextIO, context: Sequence[str] = ()
+) -> None:
+    """`context` is the text that the report quotes from, for redaction to learn from."""
     if presentation.redact:
         from tvmdoctor.render.redaction import redact_data
 
-        report = redact_data(report)
+        report = redact_data(report, context)
     renderer = importlib.import_module(f"tvmdoctor.render.formats.{presentation.format}")
     renderer.write(report, presentation, stream)
     stream.flush()

@@ -38,6 +38,7 @@ def bug_report(
     report: Report,
     facts: Mapping[str, str],
     quotations: Sequence[Quotation],
+    surroundings: Sequence[str],
     experiment: Report | None,
 ) -> str:
     rows = [
@@ -48,8 +49,11 @@ def bug_report(
         for label, parts in _ENVIRONMENT.items()
         if facts.keys() & parts
     ]
-    quoted = [(q.file, q.numbers.start, q.lines) for q in _telling(report, quotations)]
-    context = [*facts.values(), *(line for quotation in quotations for line in quotation.lines)]
+    telling = _telling(report, quotations)
+    quoted = [(quotation.file, quotation.numbers.start, quotation.lines) for quotation in telling]
+    context = [*facts.values(), *surroundings]
+    context += [line for quotation in quotations for line in quotation.lines]
+    context += [text for quotation in telling for text in quotation.surroundings]
     rows, quoted, report, experiment = redact_data((rows, quoted, report, experiment), context)
 
     lines = ["## Environment", ""]

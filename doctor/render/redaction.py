@@ -1,12 +1,13 @@
 """Removing who and where from any output. It is applied once, at the output boundary.
 
-Names are learned where their place gives them away (a home folder, a prompt, an address), and
-then removed wherever else they stand.
+Names and secrets are learned where their place gives them away (a home folder, a prompt, a
+label), and then removed wherever else they stand. They are learned from whole lines and their
+neighbours, so neither an excerpt nor a terminal's wrapping hides them from the patterns.
 """
 
 import contextlib
 import getpass
-import ipaddress
+import itertools
 import re
 import socket
 from collections.abc import Iterable, Iterator
@@ -15,68 +16,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tvmdoctor.render.private_text import ADDRESS, HOME, HOST, SECRET, USER, private_parts
+
 T = TypeVar("T")
 
-USER, HOST, ADDRESS, SECRET = "USER", "HOST", "ADDRESS", "SECRET"
-
-_NAME = r"[^\s/\\:'\"`,;()<>\[\]{}|=*]{1,64}"
-_HOME = re.compile(
-    rf"\b[A-Za-z]:[\\/]{{1,4}}Users[\\/]{{1,4}}(?P<spaced>{_NAME}(?: {_NAME}){{1,2}})(?=[\\/])"
-    rf"|(?:[\\/](?:home\d?|[Uu]sers)[\\/]{{1,4}}|(?<![\w/])~(?=[a-z]\w+/))(?P<user>{_NAME})"
-)
-_LABEL = r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}"
-_HOST_NAME = rf"{_LABEL}(?:\.{_LABEL}){{0,8}}"
-_GIVEAWAYS = (
-    _HOME,
-    # A prompt, an e-mail address or an ssh destination; not a versioned symbol or a metric.
-    re.compile(
-        rf"(?<![\w.+-])(?P<user>[A-Za-z][\w.+-]{{0,63}})@(?!GLIBC|CXXABI|GCC_|LLVM|plt|PLT|GOT|sha)"
-        rf"(?P<host>(?=[A-Za-z]){_HOST_NAME})"
-        r"(?:(?<=\.[a-z]{2})|(?<=\.[a-z]{3})|(?=[: ] ?[~/\w]))"
-    ),
-    re.compile(rf"://(?:[^\s/@]{{1,300}}@)?(?P<host>{_HOST_NAME})"),
-    re.compile(rf"\(['\"](?P<host>{_HOST_NAME})['\"], \d{{4,5}}\)"),
-    re.compile(rf"(?<![\w./\\-])(?P<host>(?=[A-Za-z]){_HOST_NAME}):9[01]\d\d\b"),
-    re.compile(rf"--(?:tracker|rpc|host)[= ](?P<host>{_HOST_NAME})"),
-    re.compile(
-        rf"(?i)\b(?:\w{{1,20}}_)?(?:host_?name|computername|(?:tracker|rpc|server|proxy)_host)"
-        rf"['\"]? ?[=:] ?['\"]?(?P<host>{_HOST_NAME})"
-    ),
-    re.compile(rf"\bhost ?[= ] ?['\"](?P<host>{_HOST_NAME})['\"]"),
-    re.compile(rf"\b(?:Linux|Darwin) (?P<host>(?=[A-Za-z]){_HOST_NAME}) \d+\.\d+\.\d"),
-    re.compile(
-        rf"(?<![\w.-])(?P<host>{_HOST_NAME}\.(?:internal|corp|lan|localdomain|intranet|com|net|org"
-        r"|edu|gov|cn|de))(?![\w.(-])"
-    ),
-    re.compile(rf"(?i)\b(?:user(?:_?name)?|logname|login)['\"]? ?= ?['\"]?(?P<user>{_NAME})"),
-    re.compile(r"pytest-of-(?P<user>\w{1,64})"),
-)
-_SECRETS = re.compile(
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|glcbt-|hf_|xox[abprs]-|sk-|pypi-|npm_|AIza)[\w-]{16,}"
-    r"|\b(?:AKIA|ASIA)[0-9A-Z]{16}\b|\beyJ[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]{8,}"
-    r"|(?<![\w+/])(?=[\w+/]{0,63}\d)(?!_Z)[A-Za-z0-9+/]{64}(?![\w+/])(?<![0-9a-f]{64})$"
-)
-_LABELLED_SECRET = re.compile(
-    r"(?i)((?:token|secret|passw(?:or)?d|passphrase|credentials?"
-    r"|(?:api|access|private|secret)[_-]?key"
-    r"|[?&]sig(?:nature)?)(?:_id)?\\?['\"]? ?[=:] ?\\?['\"]?|--(?:token|password|api-key) "
-    r"|\b(?:Bearer|Authorization: (?:Basic|token)) )"
-    r"(?:(?<=')[^']{3,}|(?<=\")[^\"]{3,}|[^\s'\"&]{3,})"
-)
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/@]{1,300}@")
-_IPV4 = re.compile(r"(?<![\w.])(?<![=>]=)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\w)")
-_IPV6 = re.compile(r"(?<![\w:])(?=\w{0,4}:\w{0,4}:)[0-9a-fA-F:]{6,39}(?![\w:])")
-_MAC = re.compile(r"\b(?:[0-9a-fA-F]{2}[:-]){5}[0-9a-fA-F]{2}\b|\bGPU-[0-9a-f-]{36}\b")
+_NARROWEST_TERMINAL = 40
+_NEW_MESSAGE = re.compile(r'Traceback \(|File "|[\w.]+(?:Error|Exception|Warning)\b|[A-Z]+[: ]')
+_BESIDE_A_CUT = re.compile(r"(?<=\.\.\.)[\w+/-]{3,}|(?<![\w+/-])[\w+/-]{3,}(?=\.\.\.)")
 
 # These identify nobody, and the report would be harder to read without them.
 _COMMON = frozenset(
     "user users root admin ubuntu runner nvidia jetson pi tvm linux debian python build test host "
     "localhost docker server home none cuda llvm cpu gpu git rpc tracker main shared secret "
-    "address opencl vulkan metal rocm android error warning info data model project dev".split()
-)
-_PUBLIC_HOSTS = re.compile(
-    r"(?i)(?:[\w-]+\.)*(?:apache\.org|github\.com|mlc\.ai|llvm\.org|nvidia\.com|python\.org"
-    r"|khronos\.org|android\.com|apple\.com|microsoft\.com|pytorch\.org|cmake\.org|huggingface\.co)"
+    "address opencl vulkan metal rocm android error warning info data model project dev "
+    "true false null".split()
 )
 # Values that programs compare, which a user's name must not corrupt by coincidence.
 _FIXED_KEYS = frozenset(("rule", "severity", "confidence", "status", "proof", "guesses"))
@@ -91,33 +44,55 @@ class Redactor:
         with contextlib.suppress(Exception):
             self._learn(getpass.getuser(), USER)
         self._learn(socket.gethostname(), HOST)
-        self.study(texts)
-
-    def study(self, texts: Iterable[str]) -> None:
-        for text in texts:
-            for found in (found for pattern in _GIVEAWAYS for found in pattern.finditer(text)):
-                for group, name in found.groupdict().items():
-                    self._learn(name or "", HOST if group == "host" else USER)
+        for text in set(texts):
+            for start, end, kind in private_parts(text):
+                self._learn(text[start:end], kind)
+            if "\n" in text:
+                self._study_wrapped(text.split("\n"))
         names = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         self._known = re.compile(rf"(?i)(?<![^\W_])(?:{names})(?![^\W_])" if names else "(?!)")
 
+    def _study_wrapped(self, lines: list[str]) -> None:
+        """Learn the pieces of what a line break cut in two, or parted from its label."""
+        for glue in ("", " "):
+            ends = [glue if _may_go_on(*pair) else "\n" for pair in itertools.pairwise(lines)]
+            pieces = [line + end for line, end in zip(lines, [*ends, ""], strict=True)]
+            text, breaks = "".join(pieces), list(itertools.accumulate(map(len, pieces)))
+            for start, end, kind in private_parts(text) if glue in ends else ():
+                edges = [start, *(at for at in breaks if start < at < end), end]
+                for low, high in [(start, end), *itertools.pairwise(edges)]:
+                    self._learn(text[low:high], kind)
+
     def _learn(self, name: str, kind: str) -> None:
-        name = name.rstrip(".").lower()
-        if _PUBLIC_HOSTS.fullmatch(name) or _IPV4.fullmatch(name) or name.endswith((".py", ".cc")):
-            return
-        parts = name.split(".")[:1] if kind == HOST else name.split(" ")
-        for part in {name, *parts} - _COMMON:
-            if len(part) >= 3 and not part.isdigit() and part != "www":
-                self._names.setdefault(part, kind)
+        name = name.strip(". ").lower()
+        parts = name.split(".")[:1] if kind == HOST else re.split("[ :]", name)
+        for part in {name, *([] if kind == ADDRESS else parts)} - _COMMON:
+            is_number = part.isdigit() and (kind != SECRET or len(part) < 6)
+            if len(part) >= 3 and not is_number and part != "www" and re.search(r"\w", part):
+                self._names[part] = min(kind, self._names.get(part, kind))
 
     def redact(self, text: str) -> str:
-        text = _URL_LOGIN.sub(f"{SECRET}@", text)
-        text = _LABELLED_SECRET.sub(rf"\1{SECRET}", _SECRETS.sub(SECRET, text))
         if len(self._home) > 1:
             text = re.sub(rf"(?<![\w/]){re.escape(self._home)}(?![\w.-])", "~", text)
-        text = _HOME.sub(_without_user, text)
-        text = _IPV4.sub(_without_address, _IPV6.sub(_without_address, _MAC.sub(ADDRESS, text)))
-        return self._known.sub(lambda found: self._names.get(found[0].lower(), USER), text)
+        text = HOME.sub(_without_user, text)
+        kept, position = [], 0
+        for start, end, kind in sorted(private_parts(text)):
+            if kind in (SECRET, ADDRESS):  # Names go by `_known`, which spares the common ones.
+                kept += [text[position:start], kind] if start >= position else []
+                position = max(position, end)
+        text = "".join([*kept, text[position:]])
+        text = self._known.sub(lambda found: self._names.get(found[0].lower(), USER), text)
+        return _BESIDE_A_CUT.sub(self._without_piece, text) if "..." in text else text
+
+    def _without_piece(self, found: re.Match[str]) -> str:
+        piece = found[0].lower()
+        return next((kind for name, kind in self._names.items() if piece in name), found[0])
+
+
+def _may_go_on(line: str, following: str) -> bool:
+    """A terminal's full lines are equally long, but for the indentation that we stripped."""
+    is_full = len(line) >= max(_NARROWEST_TERMINAL, len(following) - 20)
+    return is_full and not _NEW_MESSAGE.match(following)
 
 
 def redact_data(data: T, context: Iterable[str] = ()) -> T:
@@ -161,11 +136,3 @@ def _mapped(data: Any, redactor: Redactor) -> Any:
 def _without_user(found: re.Match[str]) -> str:
     group = "user" if found["user"] else "spaced"
     return found[0][: found.start(group) - found.start()] + USER
-
-
-def _without_address(found: re.Match[str]) -> str:
-    try:
-        address = ipaddress.ip_address(found[0])
-    except ValueError:
-        return found[0]
-    return found[0] if address.is_loopback or address.is_unspecified else ADDRESS

@@ -13,6 +13,20 @@ from tvmdoctor.render.screen import Screen
 _EXAMPLE_LINES = 6
 
 
+_BASES = {
+    "proof": "A proof: a program that makes the mistake on real TVM, and passes with the fix.",
+    "log": "A real log. The cause and the fix come from the source, and are not proved.",
+    "source": "The source alone. It has no proof, and no example from a real log.",
+}
+
+
+def basis(rule: Rule) -> str:
+    """The best evidence that the rule has."""
+    if rule.proofs:
+        return "proof"
+    return "log" if any(example.origin != "source" for example in rule.examples) else "source"
+
+
 def listing(rule: Rule) -> dict[str, object]:
     """A rule's entry in the JSON of `kb list` and `kb search`."""
     return {
@@ -21,6 +35,7 @@ def listing(rule: Rule) -> dict[str, object]:
         "proof": bool(rule.proofs),
         "area": rule.area,
         "severity": rule.severity,
+        "basis": basis(rule),
     }
 
 
@@ -51,6 +66,7 @@ def write_rule(rule: Rule, stream: TextIO) -> None:
         "Looks like": _example(rule),
         "Can be a symptom of": [", ".join(rule.symptom_of)] if rule.symptom_of else [],
         "Raised by": [", ".join(rule.raised_by)] if rule.raised_by else [],
+        "Rests on": [_BASES[basis(rule)]],
     }
     for title, lines in sections.items():
         if lines:
@@ -60,9 +76,12 @@ def write_rule(rule: Rule, stream: TextIO) -> None:
     if rule.proofs:
         screen.line(("Prove", "bold"))
         screen.line(("  $ ", "dim"), (f"tvmdoctor reproduce {rule.id}", "cyan"))
-    if rule.references:
+    references = dict.fromkeys(
+        [*rule.references, *(each.url for each in rule.examples if each.url)]
+    )
+    if references:
         screen.line(("References", "bold"))
-    for reference in rule.references:
+    for reference in references:
         screen.line(f"  {reference}")
 
 
@@ -83,6 +102,7 @@ def markdown_reference(rules: Iterable[Rule]) -> str:
 def _markdown(rule: Rule) -> list[str]:
     proof = f" Proof: `tvmdoctor reproduce {rule.id}`." if rule.proofs else ""
     lines = [f"### {rule.id}", "", f"**{escaped(outline(rule.title))}** ({rule.severity}).{proof}"]
+    lines += ["", f"Rests on: {_BASES[basis(rule)]}"]
     if example := _example(rule):
         lines += ["", *code_block(example)]
     lines += ["", "Why:", "", *(f"- {escaped(_wording(cause))}" for cause in rule.causes)]
@@ -102,5 +122,6 @@ def _wording(part: Cause | Remedy) -> str:
 
 
 def _example(rule: Rule) -> list[str]:
-    lines = rule.examples[0].log.strip().splitlines()[-_EXAMPLE_LINES:] if rule.examples else []
+    examples = sorted(rule.examples, key=lambda example: example.origin == "source")
+    lines = examples[0].log.strip().splitlines()[-_EXAMPLE_LINES:] if examples else []
     return [line[:200].rstrip() for line in lines if line.strip()]

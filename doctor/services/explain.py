@@ -45,6 +45,7 @@ class Explanation(NamedTuple):
     report: Report
     facts: Mapping[str, str]
     quotations: list[Quotation]
+    surroundings: list[str]
 
 
 def explain(
@@ -78,7 +79,7 @@ def explain(
         report = _report(inputs, conclude(inputs.observations, kb, releases=inputs.releases))
         if inputs.releases != ANY_RELEASE and (report.findings or report.unexplained):
             report.notes.append(f"The log looks like {inputs.releases.describe()}.")
-        return Explanation(report, {}, inputs.quotations)
+        return Explanation(report, {}, inputs.quotations, inputs.surroundings)
 
     from tvmdoctor.services.check import examine
 
@@ -108,7 +109,7 @@ def explain(
     report.steps = [*machine.steps, *report.steps]
     report.tables += [replace(table, verbose=True) for table in machine.tables]
     report.notes = [*machine.notes, *report.notes]
-    return Explanation(report, machine.facts, inputs.quotations)
+    return Explanation(report, machine.facts, inputs.quotations, inputs.surroundings)
 
 
 def _report(inputs: InputFindings, findings: list[Finding]) -> Report:

@@ -26,6 +26,7 @@ class InputFindings(Struct):
     notes: list[str] = []
     releases: Releases = ANY_RELEASE
     quotations: list[Quotation] = []
+    surroundings: list[str] = []
     logs_read: int = 0
     logged_rules: set[str] = set()  # Those that the logs themselves show.
 
@@ -59,7 +60,7 @@ def examine_inputs(
         logs = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
         result = InputFindings(logs.observations, logs.unexplained, notes=logs.notes)
         result.releases, result.quotations = logs.releases, logs.quotations
-        result.logs_read = len(logs.files)
+        result.surroundings, result.logs_read = logs.surroundings, len(logs.files)
     if paths and not (result.logs_read or files.scripts or files.records):
         kinds = "log, script or record file" if with_logs else "script or record file"
         raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.cli import ROOT, TVMDOCTOR, tvmdoctor, tvmdoctor_json
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES
+from tests.support.team_rules import rule_text, team_folder
 from tests.support.terminal import Terminal
 from tvmdoctor import __version__, cli
 
@@ -151,3 +152,28 @@ def test_the_rule_reference_is_up_to_date():
     page = (ROOT / "docs" / "rule-reference.md").read_text("utf-8")
     is_current = tvmdoctor("kb", "reference").stdout == page
     assert is_current, "run: tvmdoctor kb reference > docs/rule-reference.md"
+
+
+def test_ctrl_c_during_start_up_exits_130_without_a_traceback(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = tvmdoctor("explain", "-", env={"PYTHONPATH": tmp_path})
+    assert (done.returncode, done.stderr) == (130, "")
+
+
+@pytest.mark.parametrize(
+    ("extra", "basis", "words"),
+    [
+        ('[[proofs]]\nprogram = "-pass"', "proof", "A proof"),
+        ('[[examples]]\norigin = "run"\nlog = "capacitor"', "log", "A real log"),
+        (
+            '[[examples]]\norigin = "report"\nurl = "https://a.example/1"\nlog = "x"',
+            "log",
+            "a.example/1",
+        ),
+        ('[[examples]]\norigin = "source"\nlog = "capacitor"', "source", "The source alone"),
+    ],
+)
+def test_kb_show_says_what_a_rule_rests_on(extra, basis, words, tmp_path):
+    folder = team_folder(tmp_path, flux=rule_text("text = 'capacitor'\nwording = 'tvm'") + extra)
+    assert words in tvmdoctor("kb", "show", "flux", "--kb", folder).stdout.partition("Rests on")[2]
+    assert tvmdoctor_json("kb", "show", "flux", "--kb", folder)[1]["rules"][0]["basis"] == basis

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.cli import tvmdoctor, tvmdoctor_json
 from tests.support.forms import FORMS, saved, zipped
 from tests.support.logs import DAMAGED_RECORDS
+from tvmdoctor.checks.targets import parse_target
 from tvmdoctor.gate.config import Config, load_config, parse_config
 from tvmdoctor.kb.errors import InputError
 
@@ -127,3 +128,16 @@ def test_the_flag_outranks_the_file(tmp_path):
         for flags in ([], ["--fail-on", "error"])
     ]
     assert codes == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'targets = [{ kind = "llvm", mattr = ["+avx2"], num-cores = 4 }]',
+        'targets = { kind = "llvm", mattr = ["+avx2"], num-cores = 4 }',
+        '[[targets]]\nkind = "llvm"\nmattr = ["+avx2"]\nnum-cores = 4',
+    ],
+)
+def test_a_target_may_be_a_table(text, kb):
+    (target,) = parse_config(text, kb).targets
+    assert parse_target(target).as_config() == {"kind": "llvm", "mattr": ["+avx2"], "num-cores": 4}

@@ -11,6 +11,7 @@ import xmlschema
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from tests.support.cli import tvmdoctor, tvmdoctor_json
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES, UNKNOWN
@@ -125,6 +126,22 @@ REPORTS = [Report(), report_holding("plain"), report_holding("".join(MARKUP))]
 def test_sarif_and_junit_follow_their_schemas(report):
     jsonschema.validate(json.loads(rendered(report, "sarif")), sarif_schema())
     xmlschema.XMLSchema(junit_schema()).validate(rendered(report, "junit"))
+
+
+@pytest.mark.parametrize("report", [*REPORTS[1:], report_holding("[" * 3000), report_holding("")])
+def test_sarif_has_what_github_requires(report):
+    unplaced = [*report.unexplained, Unexplained(file=None, line=None, text="exit 1")]
+    document = json.loads(rendered(replace(report, unexplained=unplaced), "sarif"))
+    (run,) = document["runs"]
+    assert document["$schema"].endswith("sarif-2.1.0.json")
+    rules = {rule["id"]: rule for rule in run["tool"]["driver"]["rules"]}
+    for result in run["results"]:
+        (location,) = result["locations"]
+        assert location["physicalLocation"]["artifactLocation"]["uri"]
+        assert location["physicalLocation"]["region"]["startLine"] >= 1
+        rule = rules[result["ruleId"]]
+        assert rule["help"]["text"]
+        assert all(0 < len(rule[key]["text"]) <= 1024 for key in rule if "Description" in key)
 
 
 @pytest.mark.parametrize(("fail_on", "failures"), [("error", "2"), ("never", "0")])

@@ -1,6 +1,9 @@
 """Bug reports, and redaction of every output."""
 
+import io
 import json
+import random
+import re
 import string
 
 import pytest
@@ -12,7 +15,10 @@ from tests.support.cli import ROOT, tvmdoctor
 from tests.support.environments import interpreter
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES
 from tvmdoctor.cli import build_app
+from tvmdoctor.render import Presentation, write_report
+from tvmdoctor.render.bug_report import bug_report
 from tvmdoctor.render.redaction import Redactor
+from tvmdoctor.services.explain import explain
 
 SNAPSHOT = ROOT / "tests" / "checks" / "environment" / "snapshots" / "recorded-linux-0.27.json"
 
@@ -43,6 +49,26 @@ PLANTS = [
     "ghp_{token}",
     "hf_{token}",
     "glpat-{token}",
+    "['fetch', '--token', '{token}']",
+    "fetch --hf-token {token}",
+    "fetch --api-key={token}",
+    "DB_PASS={token}",
+    "WANDB_API_KEY={token}",
+    "curl -sS -u {user}:{token} localhost",
+    "['curl', '--user', '{user}:{token}']",
+    "sshpass -p {token} ssh board",
+    "docker login -u x -p {token}",
+    "x?X-Amz-Signature={token}&y=1",
+    "Cookie: {token}",
+    "/home/users/{user}/tvm",
+    "/home/z/{user}/tvm",
+    "ssh: Could not resolve hostname {host}: no",
+    "curl: (6) Could not resolve host: {host}",
+    "ssh: connect to host {host} port 22",
+    "srun: error: {host}: task 0",
+    "on ip-{dashed} failed",
+    "logs/rpc_{ipv4}.log",
+    "logs/board_{dashed}_a.log",
 ]
 SECRETS = st.fixed_dictionaries(
     {
@@ -53,7 +79,8 @@ SECRETS = st.fixed_dictionaries(
         "ipv6": st.ip_addresses(network="2001:db8::/32").map(str),
         "mac": st.binary(min_size=6, max_size=6).map(lambda data: data.hex(":")),
     }
-)
+).map(lambda secrets: secrets | {"dashed": secrets["ipv4"].replace(".", "-")})
+FORMATS = ["text", "json", "junit", "sarif", "github", "markdown"]
 
 
 def plant_everywhere(folder, secrets, planted):
@@ -87,7 +114,7 @@ def plant_everywhere(folder, secrets, planted):
 @given(
     secrets=SECRETS,
     plants=st.lists(st.sampled_from(PLANTS), min_size=1, max_size=3),
-    format=st.sampled_from(["text", "json", "junit", "sarif", "github", "markdown"]),
+    format=st.sampled_from(FORMATS),
 )
 def test_nothing_planted_in_any_input_reaches_a_report(tmp_path_factory, secrets, plants, format):
     planted = " and ".join(plants).format(**secrets)
@@ -104,10 +131,57 @@ def test_nothing_planted_in_any_input_reaches_a_report(tmp_path_factory, secrets
         assert [secret for secret in secrets.values() if secret in unwrapped] == []
 
 
+ENDINGS = [
+    "Cannot find config for target=llvm, workload=('dense', 1). A fallback configuration is used",
+    "ModuleNotFoundError: No module named 'tvm.relay'",
+    "",
+]
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+def test_no_piece_of_a_secret_survives_wherever_its_line_is_cut_or_wrapped(plant, kb, tmp_path):
+    dice = random.Random(plant)
+    secrets = {name: "".join(dice.choices("qzjxkv", k=12)) for name in ("user", "host")}
+    secrets |= {"token": "".join(dice.choices("QZJXqzjx79", k=32)), "ipv4": "10.213.187.149"}
+    secrets |= {
+        "ipv6": "2001:db8:7a7b::9c9d",
+        "mac": "7a:9b:7c:9d:7e:9f",
+        "dashed": "10-213-187-149",
+    }
+    pieces = {value[at : at + 6] for value in secrets.values() for at in range(len(value) - 5)}
+    planted, log = plant.format(**secrets), tmp_path / "error.log"
+    hidden = 0
+    for _ in range(12):
+        # The plant straddles a wrap, the end of an excerpt, or its start before a match.
+        width, gap = dice.choice([80, 120, 0, 0]), dice.choice(["word ", "word,"])
+        lead = dice.choice([width * 2] if width else [200, 600, 900]) - dice.randrange(len(planted))
+        line = ("FluxError: " + gap * 200)[: lead - 1] + f" {planted} " + gap * dice.randrange(34)
+        line += dice.choice(ENDINGS) + " word" * dice.choice([0, 150])
+        log.write_text(re.sub(f"(.{{{width}}})", "\\1\n", line) if width else line)
+        found = explain(kb, [log])
+        texts = [bug_report(*found, None)]
+        for format in FORMATS:
+            stream, presentation = io.StringIO(), Presentation(format, redact=True, verbose=True)
+            write_report(found.report, presentation, stream, found.surroundings)
+            texts.append(stream.getvalue())
+        for text in texts:
+            hidden += bool(re.search("USER|HOST|ADDRESS|SECRET", text))
+            assert [piece for piece in pieces if piece in text.replace("\\", "")] == [], line
+    assert hidden  # The plant did reach the output.
+
+
+def test_the_command_redacts_from_whole_lines_and_its_own_errors_too(tmp_path):
+    line = "FluxError: zqada " + "word " * 200 + "/home/zqada/x\n"
+    for arguments in (["explain", "-"], ["run", "--", "sh", "-c", "cat >&2; exit 1"]):
+        done = tvmdoctor(arguments[0], "--redact", "--format=json", *arguments[1:], input=line)
+        assert "FluxError: USER word" in done.stdout
+    assert "zqada" not in tvmdoctor("explain", "--redact", "/home/zqada/gone.log").stderr
+
+
 @pytest.mark.parametrize("plant", PLANTS)
 def test_each_kind_of_secret_is_removed_on_its_own(plant):
     secrets = {"user": "zqada", "host": "zqbox", "token": "Zq9" * 12, "ipv4": "10.1.2.3"}
-    secrets |= {"ipv6": "2001:db8::7", "mac": "0a:1b:2c:3d:4e:5f"}
+    secrets |= {"ipv6": "2001:db8::7", "mac": "0a:1b:2c:3d:4e:5f", "dashed": "10-1-2-3"}
     text = plant.format(**secrets)
     assert [secret for secret in secrets.values() if secret in Redactor([text]).redact(text)] == []
 
@@ -121,6 +195,8 @@ def test_each_kind_of_secret_is_removed_on_its_own(plant):
         "see https://tvm.apache.org/docs/errors.html and graph_executor.cc:9012",
         "llvm -keys=cpu -mtriple=aarch64-linux-gnu, device key 'rasp4b', target_host='llvm'",
         "tr-a-peak@32: 1.000000, Unexpected token: ')'",
+        "disabled_pass=['FuseOps'] --max-tokens 100 --tokenizer gpt2, signature: add(a, b)",
+        "libcublas.so.12.1.3.1 nvidia_cudnn_cu12-8.9.2.26.dist-info conv2d_1_2_3_4",
     ],
 )
 def test_what_a_maintainer_needs_is_left_alone(text):

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from tvmdoctor import __version__
 from tvmdoctor.kb.results import Evidence, Finding, Report, Unexplained
+from tvmdoctor.kb.text import shorten
 from tvmdoctor.render import Presentation
 from tvmdoctor.render.advice import (
     UNEXPLAINED_ID,
@@ -17,8 +18,11 @@ from tvmdoctor.render.advice import (
     unexplained_text,
 )
 from tvmdoctor.render.formats.json import write_json
+from tvmdoctor.render.summary import NEXT_STEP
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "note"}
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+_LONGEST_DESCRIPTION = 500  # Escaping can double it, and GitHub's limit is 1,024.
 
 
 def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
@@ -39,9 +43,13 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
         for entry in report.ignored
     ]
     findings = [*report.findings, *(entry.finding for entry in report.ignored)]
-    titles = {finding.rule: finding.title for finding in reversed(findings)}
-    titles |= {UNEXPLAINED_ID: UNEXPLAINED_TITLE} if report.unexplained else {}
-    rules = [{"id": rule, "shortDescription": _message(title)} for rule, title in titles.items()]
+    firsts = {finding.rule: finding for finding in reversed(findings)}
+    rules = [
+        _rule(rule, each.title, " ".join(each.causes), " ".join(fix.text for fix in each.fixes))
+        for rule, each in firsts.items()
+    ]
+    if report.unexplained:
+        rules.append(_rule(UNEXPLAINED_ID, UNEXPLAINED_TITLE, "", NEXT_STEP))
     notes = [{"level": "note", "message": _message(note)} for note in report.notes]
     run = {
         "tool": {"driver": {"name": "tvmdoctor", "version": __version__, "rules": rules}},
@@ -49,17 +57,26 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
         "results": results,
         "properties": {"steps": report.steps},
     }
-    write_json({"version": "2.1.0", "runs": [run]}, stream)
+    write_json({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, stream)
+
+
+def _rule(rule: str, title: str, causes: str, fixes: str) -> dict[str, Any]:
+    """GitHub requires all three texts, refuses empty ones, and limits the descriptions."""
+    title = title or rule
+    return {
+        "id": rule,
+        "shortDescription": _message(shorten(title, _LONGEST_DESCRIPTION)),
+        "fullDescription": _message(shorten(causes or title, _LONGEST_DESCRIPTION)),
+        "help": _message(fixes or title),
+    }
 
 
 def _result(finding: Finding) -> dict[str, Any]:
-    # Code scanning drops a result without a location, so a fact about the machine gets a name.
-    fallback = [{"physicalLocation": {"artifactLocation": {"uri": "environment"}}}]
     return {
         "ruleId": finding.rule,
         "level": _LEVELS[finding.severity],
         "message": _message(advice_text(finding)),
-        "locations": _locations(finding.evidence)[:1] or fallback,
+        "locations": _locations(finding.evidence),
         "occurrenceCount": max(1, finding.count),
         "properties": {"confidence": finding.confidence},
     }
@@ -71,14 +88,11 @@ def _message(text: str) -> dict[str, str]:
 
 
 def _locations(sources: Iterable[Evidence | Unexplained]) -> list[dict[str, Any]]:
-    return [
-        {
-            "physicalLocation": {"artifactLocation": {"uri": _uri(source.file)}}
-            | ({"region": {"startLine": source.line}} if source.line else {})
-        }
-        for source in sources
-        if source.file
-    ]
+    """GitHub requires a file and a line, so a fact about the machine gets a name for its place."""
+    source = next((source for source in sources if source.file), None)
+    uri = _uri(source.file) if source and source.file else "environment"
+    line = (source and source.line) or 1
+    return [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": {"startLine": line}}}]
 
 
 def _uri(file: str) -> str:
