@@ -8,7 +8,7 @@ from collections import Counter
 from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, DIGITS
 from tvmdoctor.checks.logs.situations import LineType, MatchingLine, Situation
 
-ALWAYS_READ = 400  # The first matching lines, unless the input has proved large by then.
+ALWAYS_READ = 400  # The first matching lines, unless the input is large.
 LARGE_BYTES = 512 << 10
 WORDINGS_PER_TYPE = 12  # Read for the sake of varied evidence.
 MOST_SITUATIONS_PER_TYPE = 5000
@@ -33,9 +33,9 @@ class Sampler:
 
         Past a limit, a line's entry in `found` is replaced by a less exact one.
         """
+        self._size += len(flat)
         places = set(range(min(len(lines), self._allowance if self._size < LARGE_BYTES else 0)))
         self._allowance -= len(places)
-        self._size += len(flat)
         counts = Counter(found)
         if not counts.keys() <= self.totals.keys():
             for place, situation in enumerate(found):
@@ -46,7 +46,7 @@ class Sampler:
                         places.add(place)
             counts = Counter(found)
         self.totals.update(counts)
-        places.update(self._with_new_wordings(flat, lines[:ALWAYS_READ]))
+        places.update(self._with_new_wordings(flat, lines[: 4 * WORDINGS_PER_TYPE]))
         return {lines[place][0]: lines[place][1] for place in sorted(places)}
 
     def _admitted(self, situation: Situation) -> Situation:

@@ -36,28 +36,31 @@ class Scanner:
 
     def scan(self, source: Source) -> None:
         nothing = (-_FAR, -_FAR, LineType((), self.index, self.kb))
-        before, above, number = b"", nothing, 1
+        before, flat_before, above, number = b"", b"", nothing, 1
         sifted = (self._sift(source.name, chunk) for chunk in source.chunks)
-        for (chunk, lines), (after, later) in itertools.pairwise(
-            itertools.chain(sifted, [(b"", [])])
+        for (chunk, flat, lines), (after, flat_after, later) in itertools.pairwise(
+            itertools.chain(sifted, [(b"", b"", [])])
         ):
-            size = len(chunk)
+            size, base = len(chunk), min(len(before), MARGIN_BYTES)
             if lines:
-                margin = before[-MARGIN_BYTES:]
-                data = b"".join([margin, chunk, memoryview(after)[:MARGIN_BYTES]])
                 below = _moved(later[0], size) if later else _moved(nothing, 2 * _FAR)
-                found = situations(data.replace(b"\r", b"\n"), len(margin), lines, above, below)
-                if picked := self.sampler.pick(chunk, lines, found):
+                found = situations(
+                    _joined(flat_before, flat, flat_after), base, lines, above, below
+                )
+                if picked := self.sampler.pick(flat, lines, found):
                     at = {line[0]: situation for line, situation in zip(lines, found, strict=True)}
-                    first = number - margin.count(b"\n")
-                    for passage in passages(data, first, len(margin), picked):
+                    data = _joined(before, chunk, after)
+                    for passage in passages(
+                        data, number - data.count(b"\n", 0, base), base, picked
+                    ):
                         self._read(source.name, passage, size, at, picked)
             above = _moved(lines[-1], -size) if lines else nothing
             # Twice as fast as bytes.count, which would be a tenth of the whole scan.
-            before, number = chunk, number + size - len(chunk.replace(b"\n", b""))
+            number += size - len(chunk.replace(b"\n", b""))
+            before, flat_before = chunk[-MARGIN_BYTES:], flat[-MARGIN_BYTES:]
 
-    def _sift(self, name: str, chunk: bytes) -> tuple[bytes, list[MatchingLine]]:
-        """Return the chunk, and the lines in it that a rule or a sign of an error matches."""
+    def _sift(self, name: str, chunk: bytes) -> tuple[bytes, bytes, list[MatchingLine]]:
+        """Return the chunk, the same without carriage returns, and its matching lines."""
         flat, roles = chunk.replace(b"\r", b"\n"), self._roles
         lines: list[MatchingLine] = []
         for start, end, ids in self._sieve.candidates(flat):
@@ -69,7 +72,7 @@ class Scanner:
             if type:
                 lines.append((start, end, type))
         self._sieve.note_yield(len(chunk), len(lines))
-        return chunk, lines
+        return chunk, flat, lines
 
     def _split(self, ids: tuple[int, ...]) -> tuple[LineType | None, list[int]]:
         events = tuple(i for i in ids if self.index.sought[i].role in ("rule", "error"))
@@ -129,6 +132,10 @@ class Scanner:
                 problem = frozenset(problems or (shape(f.text) for f in failures.values()))
                 if problem not in self.quotations and len(self.quotations) < _MOST_QUOTATIONS:
                     self.quotations[problem] = quote(name, passage, span)
+
+
+def _joined(margin: bytes, chunk: bytes, after: bytes) -> bytes:
+    return b"".join([margin, chunk, memoryview(after)[:MARGIN_BYTES]])
 
 
 def _moved(line: MatchingLine, distance: int) -> MatchingLine:

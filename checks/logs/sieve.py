@@ -19,6 +19,8 @@ _WASTED_HITS = 3000
 _MOST_PLANS = 2000
 _MOST_WORDINGS = 20_000
 _DENSE_BYTES = 400  # A chunk is dense if it has a matching line for every so many bytes.
+_ZEROS = bytes.maketrans(DIGITS, b"0" * 10)  # A line's shape has these for its digits.
+_REPEAT = re.compile(r"\{\d+(?:,\d*)?\}")
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
 
 # (start, end, ids of the patterns that match the raw line)
@@ -28,8 +30,9 @@ Candidate = tuple[int, int, tuple[int, ...]]
 class _Outcomes(dict[tuple[int, ...], tuple[int, ...]]):
     """From the places of the patterns that a line matched to their ids."""
 
-    def __init__(self, ids: tuple[int, ...]) -> None:
+    def __init__(self, ids: tuple[int, ...], patterns: tuple[str, ...]) -> None:
         self._ids = ids
+        self.names_digits = bool(re.search(r"\d|\\x", _REPEAT.sub("", " ".join(patterns))))
 
     def __missing__(self, places: tuple[int, ...]) -> tuple[int, ...]:
         self[places] = tuple(sorted(self._ids[place] for place in places))
@@ -47,6 +50,7 @@ class Sieve:
         self._users = [*index.users, *([sought] for sought in range(len(index.sought)))]
         self._plans: dict[tuple[int, ...], Plan] = {}
         self._wordings: dict[bytes, Plan] = {}
+        self._shapes: dict[bytes, tuple[tuple[int, ...], Any, _Outcomes]] = {}
         self._wasted: Counter[tuple[int, ...]] = Counter()
         self._replaced: set[int] = set()
         self._exact: set[int] = set()
@@ -58,6 +62,7 @@ class Sieve:
         self._settled.add(sought)
         self._plans.clear()
         self._wordings.clear()
+        self._shapes.clear()
 
     def candidates(self, flat: bytes) -> Iterator[Candidate]:
         """`flat` is a chunk with line feeds for its carriage returns."""
@@ -101,14 +106,27 @@ class Sieve:
 
     def _line_by_line(self, flat: bytes) -> Iterator[Candidate]:
         """Where most lines match, they differ mostly in numbers: scan each wording only once."""
-        plans, start = self._wordings, 0
-        wordings = flat.translate(None, DIGITS).split(b"\n")
-        for line, wording in zip(flat.split(b"\n"), wordings, strict=True):
-            match, outcomes = plans.get(wording) or self._plan_wording(wording)
+        shapes, start = self._shapes, 0
+        for line, shape in zip(flat.split(b"\n"), flat.translate(_ZEROS).split(b"\n"), strict=True):
+            ids, match, outcomes = shapes.get(shape) or self._plan_shape(shape)
             end = start + len(line)
             if match and (found := match(line)):
-                yield start, end, outcomes[tuple(found)]
+                ids = outcomes[tuple(found)]
+            if ids:
+                yield start, end, ids
             start = end + 1
+
+    def _plan_shape(self, shape: bytes) -> tuple[tuple[int, ...], Any, _Outcomes]:
+        """Patterns that name no digit cannot tell a line from its shape, so one test serves all."""
+        if len(self._shapes) > _MOST_WORDINGS:
+            self._shapes.clear()
+        wording = shape.translate(None, DIGITS)
+        match, outcomes = self._wordings.get(wording) or self._plan_wording(wording)
+        is_fixed = match and not outcomes.names_digits
+        plan = (outcomes[tuple(match(shape) or ())], None) if is_fixed else ((), match)
+        if len(shape) < 1000:
+            self._shapes[shape] = *plan, outcomes
+        return *plan, outcomes
 
     def _plan_wording(self, wording: bytes) -> Plan:
         if len(self._wordings) > _MOST_WORDINGS:
@@ -134,7 +152,7 @@ class Sieve:
         users = {sought for trigger in triggers for sought in self._users[trigger]}
         ids = tuple(sorted(users - self._settled))
         patterns = tuple(self._index.sought[sought].pattern for sought in ids)
-        self._plans[triggers] = _matcher(patterns) if ids else None, _Outcomes(ids)
+        self._plans[triggers] = _matcher(patterns) if ids else None, _Outcomes(ids, patterns)
         return self._plans[triggers]
 
     def _replace_noisy_literals(self) -> None:

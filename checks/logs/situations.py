@@ -6,7 +6,8 @@ Lines in the same situation get the same verdict, so only one of them has to be 
 import functools
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import sub
 from typing import Any
 
 from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, DIGITS
@@ -23,6 +24,8 @@ _FRAME_BYTES = 600  # A message follows its last frame this closely.
 _MOST_BETWEEN = 3
 _MOST_SUBJECTS = 5000
 _FRAME = re.compile(rb"File [^\n]*|tvm::[^\n]*|\[bt\] [^\n]*|\.py:\d+:[^\n]*")
+# More lines than one error can bridge. Blank ones do not count.
+_FAR = re.compile(rb"[^\n]*(?:\n+[^\n]+(?=\n)){%d}" % GAP)
 _ADDRESS_DIGITS = DIGITS + b"abcdef"
 
 
@@ -33,6 +36,8 @@ class LineType:
         sought = [index.sought[number] for number in ids]
         rules = [(kb[each.rule], kb[each.rule].match[each.match]) for each in sought if each.rule]
         self.has_rule = bool(rules)
+        self.is_error = len(rules) < len(sought)
+        self.needs_frames = self.is_error or any(m.frame or m.wording != "tvm" for _, m in rules)
         self.is_header = any(each.pattern.startswith("Traceback") for each in sought)
         # The rules whose verdict depends on the values in the line.
         self._choosy = [(rule, match) for rule, match in rules if match.lookup or rule.distinct_by]
@@ -75,61 +80,54 @@ def situations(
     data: bytes, base: int, lines: list[MatchingLine], before: MatchingLine, after: MatchingLine
 ) -> list[Situation]:
     """`data` holds the chunk at `base`, with its margins. The lines' offsets count from there."""
-    found: list[Situation] = []
-    add = found.append
-    marks = _watched_marks(data, base, [before, *lines, after])
-    for (_, above, previous), (start, end, type), (below, _, following) in zip(
-        [before, *lines], lines, [*lines[1:], after], strict=False
+    every = [before, *lines, after]
+    starts, ends, types = zip(*every, strict=True)
+    previous: list[LineType | None] = list(types[:-2])
+    following: list[LineType | None] = list(types[2:])
+    subjects: list[Any] = [None] * len(lines)
+    around: list[Hashable] = [None] * len(lines)
+    # In a dense log most lines follow one another, and need no work of their own.
+    for place in [place for place, gap in enumerate(map(sub, starts[1:], ends)) if gap > 2]:
+        upper, lower = types[place : place + 2]
+        low, high = max(0, base + ends[place]), base + starts[place + 1]
+        near = max(low, high - _FRAME_BYTES)
+        if upper.is_header or (lower.needs_frames and _has_frame(data[near:high])):
+            frames = _FRAME.findall(data, max(low, high - MARGIN_BYTES), high)
+            if place < len(lines):
+                around[place] = hash(b"".join(frames).translate(None, _ADDRESS_DIGITS))
+        elif starts[place + 1] - ends[place] > _NEAR_BYTES or (
+            (upper.is_error or lower.is_error) and _FAR.match(data, low, high)
+        ):
+            previous[place : place + 1] = [None] * (place < len(lines))
+            following[place - 1 : place] = [None] * (place > 0)
+    present = set(types)
+    for place, (start, end, type) in enumerate(
+        lines if any(t.has_subject for t in present) else ()
     ):
-        around: Hashable = None
-        gap = start - above
-        if gap > 2:
-            top = base + start
-            if previous.is_header or _has_frame(data[max(0, top - min(gap, _FRAME_BYTES)) : top]):
-                frames = _FRAME.findall(data, max(0, top - min(gap, MARGIN_BYTES)), top)
-                around = hash(b"".join(frames).translate(None, _ADDRESS_DIGITS))
-                gap = 0
-            elif gap < _NEAR_BYTES and _is_far(data, base + above, top):
-                gap = _NEAR_BYTES
-        distance = below - end
-        if 2 < distance < _NEAR_BYTES and _is_far(data, base + end, base + below):
-            distance = _NEAR_BYTES
-        add(
-            (
-                type,
-                previous if gap < _NEAR_BYTES else None,
-                following if distance < _NEAR_BYTES else None,
-                type.subject(data[base + start : base + end]) if type.has_subject else None,
-                (around, marks[start]) if start in marks else around,
-            )
-        )
-    return found
+        if type.has_subject:
+            subjects[place] = type.subject(data[base + start : base + end])
+    watched = tuple(sorted(set().union(*(type.watched for type in present))))
+    for place, mark in _watched_marks(data, base, every, watched):
+        around[place - 1] = around[place - 1], mark
+    return list(zip(types[1:-1], previous, following, subjects, around, strict=True))
 
 
 def _has_frame(text: bytes) -> bool:
     return b"File " in text or b"tvm::" in text or b"[bt] " in text or b".py:" in text
 
 
-def _is_far(data: bytes, start: int, end: int) -> bool:
-    """Whether more lines lie between than one error can bridge. Blank lines do not count."""
-    if data.count(b"\n", start, end) <= GAP:
-        return False
-    lines = data[start:end].split(b"\n", 4 * GAP)
-    return len(lines) - lines.count(b"") > GAP
-
-
-def _watched_marks(data: bytes, base: int, lines: list[MatchingLine]) -> dict[int, Hashable]:
-    """For each line, by its start: where the patterns that its rules look for stand."""
-    watched = tuple(sorted(set().union(*(type.watched for type in {line[2] for line in lines}))))
-    if not watched:
-        return {}
-    if len(lines) * _NEAR_BYTES > len(data):  # One pass is cheaper than one for each line.
+def _watched_marks(
+    data: bytes, base: int, lines: list[MatchingLine], watched: tuple[str, ...]
+) -> Iterator[tuple[int, Hashable]]:
+    """Yield a line's place, and where the patterns that its rules look for stand around it."""
+    if watched and len(lines) * _NEAR_BYTES > len(data):  # One pass is cheaper than one for each.
         watched = tuple(watched[place] for place in sorted(_any_of(watched)(data) or ()))
-    starts, marks = [base + line[0] for line in lines], dict[int, Hashable]()
-    present = set(watched)
+    if not watched:
+        return
+    starts, present = [base + line[0] for line in lines], set(watched)
     windows = {
         place: _window(lines, place, base)
-        for place in range(1, len(lines) - 1 if watched else 0)
+        for place in range(1, len(lines) - 1)
         if not present.isdisjoint(lines[place][2].watched)
     }
     hits = _hits(data, watched, windows.values())
@@ -148,11 +146,10 @@ def _watched_marks(data: bytes, base: int, lines: list[MatchingLine]) -> dict[in
                 between = bisect_left(starts, offset + 1) - place - (offset > start) or 1
                 if low <= offset < high:
                     side = max(-_MOST_BETWEEN, min(between, _MOST_BETWEEN))
-                    is_far = _is_far(data, min(offset, end), max(offset, start))
+                    is_far = bool(_FAR.match(data, min(offset, end), max(offset, start)))
                     mark.append((pattern, side * 2 + (offset > start), is_far))
         if mark:
-            marks[lines[place][0]] = tuple(mark)
-    return marks
+            yield place, tuple(mark)
 
 
 def _window(lines: list[MatchingLine], place: int, base: int) -> tuple[int, int]:
