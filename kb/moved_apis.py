@@ -12,10 +12,16 @@ from msgspec.structs import replace
 from tvmdoctor.kb import api_history as history
 from tvmdoctor.kb.api_history import EVERY, NONE, ReleaseSet
 from tvmdoctor.kb.releases import Releases
-from tvmdoctor.kb.results import Observation
+from tvmdoctor.kb.results import CONFIDENCES, Observation
 from tvmdoctor.kb.table_files import read_table
 
-_BY_RELEASE = ("added", "last", "removed", "instead", "topic", "unloaded")
+_BY_RELEASE = ("added", "last", "removed", "instead", "topic", "unloaded", "keep", "upgrade")
+# Topics that mean porting the program, and those whose fix is too small to hold TVM back for.
+_PORTS = ("relay", "tvmc", "tuner", "te-schedule", "micro")
+_SMALL = ("ndarray", "history-best", "tune-config", "error")
+_FIRST_WORTH_KEEPING = 18
+# Topics whose advice is the same for each of their names.
+_SHARED = ("relay", "tuner", "te-schedule", "build", "error", "target", "tune-config", "test-marks")
 _DIALECTS = {
     "tvm.script.tir.": "T.",
     "tvm.script.tirx.": "T.",
@@ -122,7 +128,43 @@ def describe(name: str, lacking: ReleaseSet, uses: Sequence[str] = ()) -> dict[s
     values["instead"] = _instead(name, lacking, uses)
     if topic := _topic([*uses, name] if uses else [name], lacking, removed=bool(earlier)):
         values["topic"] = topic
+    if topic in _PORTS:
+        values["keep"] = values["last"] if max(earlier, default=0) >= _FIRST_WORTH_KEEPING else ""
+    elif not (values["instead"] or "keyword" in values or topic in _SMALL):
+        values["keep"] = values["last"]
+    values["upgrade"] = "" if earlier else values["added"]
     return values
+
+
+def with_advice_once(observations: Sequence[Observation]) -> list[Observation]:
+    """Advice that several names share stays with the one that is shown first.
+
+    So does the release to change to, unless another name needs one that is further away.
+    """
+    ranked = sorted(
+        (seen for seen in observations if seen.rule == "api-moved" and "api" in seen.values),
+        key=lambda seen: (CONFIDENCES.index(seen.confidence), -seen.weight, seen.values["name"]),
+    )
+    firsts: dict[str, dict[str, str]] = {}
+    for seen in ranked:
+        firsts.setdefault(seen.values["api"], seen.values)
+    changes: dict[str, dict[str, str]] = {api: {} for api in firsts}
+    for key, choose in (("keep", min), ("upgrade", max)):
+        minors = {api: int(values[key][2:]) for api, values in firsts.items() if values.get(key)}
+        furthest = choose(minors, key=minors.__getitem__, default="")
+        for api in minors.keys() - {furthest}:
+            changes[api] |= {key: "", "release_at": firsts[furthest]["name"]}
+    owners: dict[str, str] = {}
+    for api, values in firsts.items():
+        topic = values.get("topic", "")
+        if topic in _SHARED and owners.setdefault(topic, values["name"]) != values["name"]:
+            changes[api]["advised_at"] = owners[topic]
+    return [
+        replace(seen, values=seen.values | changes.get(seen.values.get("api", ""), {}))
+        if seen.rule == "api-moved"
+        else seen
+        for seen in observations
+    ]
 
 
 def fitted(seen: Observation, releases: Releases) -> Observation:

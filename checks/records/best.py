@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tvmdoctor.checks.records.database import DatabaseScan, scan_database, whole_workloads
-from tvmdoctor.checks.records.formats import TUNING_RECORDS, Format, Task
+from tvmdoctor.checks.records.formats import AUTOTVM, TUNING_RECORDS, Format, Task
+from tvmdoctor.checks.records.graph_log import may_be_graph_level, repeated_layer
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
 from tvmdoctor.checks.records.reader import Kind, Reader
-from tvmdoctor.checks.records.sources import Database, Log, files_of
+from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, Scan, scan_file
+from tvmdoctor.checks.records.sources import Database, Log, files_of, require_files
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
 
@@ -28,6 +30,7 @@ class Winner(NamedTuple):
 class Selection:
     read: int = 0
     skipped: int = 0  # Damaged pieces, and records without a workload.
+    thinned: list[Path] = field(default_factory=list)  # Logs that may be graph-level.
     _best: dict[Hashable, Winner | None] = field(default_factory=dict)
 
     @property
@@ -62,27 +65,56 @@ class Selection:
                 self._best[key] = Winner(self.read, seconds, task, ended(data), path, line)
 
     def records(self) -> Iterator[bytes]:
+        if not self.read:
+            reason = "each is damaged or has lost its workload" if self.skipped else "it is empty"
+            raise InputError(f"the input has no usable record: {reason}; nothing was written")
         if not self.winners:
-            raise InputError("no record holds a valid measurement; nothing was written")
+            which = "no whole record" if self.skipped else "no record"
+            raise InputError(f"{which} holds a valid measurement; nothing was written")
         return (winner.data for winner in self.winners)
 
 
 def best_of_logs(
-    logs: Sequence[Log], out: Path, *, force: bool, on_progress: OnProgress | None = None
+    logs: Sequence[Log],
+    out: Path,
+    *,
+    force: bool,
+    kernel_level: bool = False,
+    on_progress: OnProgress | None = None,
 ) -> Selection:
-    selection = Selection()
+    """`kernel_level`: the user says that OUT is not for apply_graph_best."""
+    selection, short = Selection(), []
     with writing(out, [log.path for log in logs], force) as outputs:
         file = outputs.file(out)
         for log in logs:
+            before = selection.read
             selection.add(log.path, log.format, on_progress)
+            if log.format.tuner == AUTOTVM and selection.read - before <= LONGEST_SEQUENCE:
+                short.append(log)
         file.writelines(selection.records())
+        for log in () if kernel_level else short:
+            _note_if_graph_level(scan_file(log.path, log.format), selection)
     return selection
+
+
+def _note_if_graph_level(scan: Scan, selection: Selection) -> None:
+    if line := repeated_layer(scan):
+        raise InputError(
+            f"{scan.path}:{line}: this record comes twice, as a repeated layer does in a "
+            "graph-level log. apply_graph_best needs every record in its place, so give it this "
+            "file as it is. If OUT is for apply_history_best, add --kernel-level"
+        )
+    kept = [(winner.path, winner.line) for winner in selection.winners]
+    if may_be_graph_level(scan) and kept != [(scan.path, placed.line) for placed in scan.sequence]:
+        selection.thinned.append(scan.path)
 
 
 def best_of_databases(
     sources: Sequence[Database], out: Path, *, force: bool, on_progress: OnProgress | None = None
 ) -> Selection:
     selection = Selection()
+    for source in sources:
+        require_files(source, workloads=True, records=len(sources) == 1)
     with writing(out, [path for source in sources for path in files_of(source)], force) as outputs:
         workload_file, record_file = outputs.database(out)
         databases = [scan_database(source, on_progress) for source in sources]

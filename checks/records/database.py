@@ -9,22 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tvmdoctor.checks.records.detect import RECORD_FILE, WORKLOAD_FILE
 from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Task, Workload
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.reader import Kind, Reader
-from tvmdoctor.checks.records.scan import Scan, scan_file
-from tvmdoctor.checks.records.sources import Database
-
-# Damage that may stand where workloads once stood.
-_MAY_HIDE_WORKLOADS = {
-    Kind.CUT_SHORT,
-    Kind.NUL_BYTES,
-    Kind.FRAGMENT,
-    Kind.CORRUPT,
-    Kind.WRONG_SHAPE,
-    Kind.CURLY_QUOTES,
-}
+from tvmdoctor.checks.records.scan import MAY_HIDE_RECORDS, Scan, scan_file
+from tvmdoctor.checks.records.sources import Database, expected_files
 
 
 class Stored(NamedTuple):
@@ -49,15 +38,15 @@ class DatabaseScan:
 def scan_database(
     source: Database, on_progress: OnProgress | None = None, *, keep_times: bool = False
 ) -> DatabaseScan:
-    folder = source.path if source.path.is_dir() else source.path.parent
-    workload_file = Scan(source.workloads or folder / WORKLOAD_FILE, WORKLOADS)
+    workload_path, record_path = expected_files(source)
+    workload_file = Scan(workload_path, WORKLOADS)
     workloads, places, first_gap = (
         _read_workloads(workload_file, on_progress) if source.workloads else ([], 0, None)
     )
     record_file = (
         scan_file(source.records, TUNING_RECORDS, on_progress, keep_times=keep_times)
         if source.records
-        else Scan(folder / RECORD_FILE, TUNING_RECORDS)
+        else Scan(record_path, TUNING_RECORDS)
     )
     tasks = {figures.task.index: figures.task for figures in record_file.tasks}
     matched = _match(tasks, workloads, places, first_gap)
@@ -84,7 +73,7 @@ def _read_workloads(
             places += 1
         elif isinstance(meaning, Kind):
             scan.note(line, data, meaning)
-            if data and meaning in _MAY_HIDE_WORKLOADS:
+            if data and meaning in MAY_HIDE_RECORDS:
                 first_gap = places if first_gap is None else first_gap
                 places += data.startswith(b"[")
     return workloads, places, first_gap

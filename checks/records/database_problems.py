@@ -1,9 +1,11 @@
 """What can be wrong with a MetaSchedule database as a whole."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from tvmdoctor.checks.records.database import DatabaseScan
 from tvmdoctor.checks.records.problems import MOST_EVIDENCE, at_task
+from tvmdoctor.checks.records.sources import UNPACKERS, packed_copy
 from tvmdoctor.checks.records.summary import counted
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Evidence, Observation
@@ -26,13 +28,32 @@ def missing_workloads(database: DatabaseScan, values: dict[str, str]) -> Iterato
         records += figures.trials
         evidence.append(at_task(scan, figures, text))
     if evidence:
-        found = {
-            "orphans": counted(records, "record"),
-            "no_file": "" if database.source.workloads else "yes",
-        }
+        found = _packed(database.workload_file.path)
+        found["orphans"] = counted(records, "record")
+        found["no_file"] = "" if database.source.workloads and not found["packed"] else "yes"
+        # That a record points at the wrong workload is inferred from names and shapes.
+        places = {stored.position for stored in database.workloads}
+        is_seen = any(figures.task.index not in places for figures in scan.tasks)
         yield Observation(
-            rule="database-workload-missing", values=values | found, evidence=evidence
+            rule="database-workload-missing",
+            confidence="confirmed" if is_seen else "likely",
+            values=values | found,
+            evidence=evidence,
         )
+
+
+def missing_records(database: DatabaseScan, values: dict[str, str]) -> Iterator[Observation]:
+    path = database.record_file.path
+    found = _packed(path)
+    if found["packed"] or (database.workloads and not database.source.records):
+        text = "this file is empty" if database.source.records else "no such file"
+        evidence = [Evidence(str(path), None, text)]
+        yield Observation(rule="database-records-missing", values=values | found, evidence=evidence)
+
+
+def _packed(path: Path) -> dict[str, str]:
+    copy = packed_copy(path)
+    return {"packed": str(copy or ""), "unpacker": UNPACKERS[copy.suffix] if copy else ""}
 
 
 def unmeasured_workloads(database: DatabaseScan) -> list[Evidence]:

@@ -112,7 +112,7 @@ def _judge_log(scan: Scan, expected: _Expectations) -> Iterator[Observation]:
     yield from problems.damaged([scan], values)
     yield from problems.wrong_tuner([scan], values, expected.tuner)
     yield from problems.unread_format(scan, values, expected.releases)
-    yield from problems.failed_tasks(scan, values)
+    yield from problems.failed_tasks(scan, values, logged=expected.logged)
     yield from problems.mixed_targets(scan, values)
     yield from problems.other_target(scan, values, expected.targets)
     yield from problems.appended_runs(scan, values, "graph-log-appended" in expected.logged)
@@ -131,6 +131,9 @@ def _judge_database(database: DatabaseScan, expected: _Expectations) -> Iterator
     yield from database_problems.other_release(database, values, expected.releases, refused)
     yield from problems.mixed_targets(scan, values)
     yield from problems.other_target(scan, values, expected.targets)
+    if missing := list(database_problems.missing_records(database, values)):
+        yield from missing
+        return
     unmeasured = database_problems.unmeasured_workloads(database)
     if not (database.workloads or any(f.tasks or f.damage.lines or f.foreign.lines for f in files)):
         evidence = [Evidence(str(path), None, "no workload and no record")]

@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import DecodeError, Raw, Struct, json
 
+from tvmdoctor.checks.records.trace import blocks_of, main_operation
+
 AUTOTVM, AUTO_SCHEDULER, METASCHEDULE = "autotvm", "auto-scheduler", "metaschedule"
 TUNER_NAMES = {
     AUTOTVM: "AutoTVM",
@@ -34,6 +36,7 @@ class Task(Struct, eq=False, kw_only=True):
     old_format: bool = False  # AutoTVM's 0.1.
     index: int = -1  # MetaSchedule: the workload's place in the workload file.
     block: str | None = None  # MetaSchedule: the first block that the schedule names.
+    operation: str | None = None  # MetaSchedule: the block that does the main work.
 
 
 class Workload(Struct, kw_only=True):
@@ -211,9 +214,6 @@ class _TuningRecord(_Row):
     arguments: Raw
 
 
-_FIRST_BLOCK = re.compile(rb'\["GetS?Block", ?\[\], ?\["([\w.]+)"')
-
-
 def _metaschedule_parser() -> Parser:
     decode = json.Decoder(tuple[int, _TuningRecord]).decode
     tasks = _Interned()
@@ -221,14 +221,15 @@ def _metaschedule_parser() -> Parser:
     def new_task(spelling: tuple[int, bytes], record: _TuningRecord) -> Task:
         target = json.decode(record.target, type=dict[str, Any] | None)
         tensors = json.decode(record.arguments, type=list[tuple[str, str, list[Any]]] | None)
-        block = next(filter(None, map(_FIRST_BLOCK.match, map(bytes, record.trace[0]))), None)
+        blocks = blocks_of(map(bytes, record.trace[0]))
         task = Task(
             target=compact(dict(sorted(target.items()))) if target else "",
             name=f"workload {spelling[0]}",
             arguments=[[tag, shape, dtype] for tag, dtype, shape in tensors or ()],
             workload=str(spelling[0]),
             index=spelling[0],
-            block=block[1].decode() if block else None,
+            block=blocks[0].name if blocks else None,
+            operation=main_operation(blocks),
         )
         return tasks.add(spelling, task)
 

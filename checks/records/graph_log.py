@@ -1,10 +1,39 @@
-"""Runs of the graph tuner that were appended to one file."""
+"""Telling the graph tuner's logs from kernel-level ones, and runs that were appended to one.
 
+A graph-level log has a record for each layer, and apply_graph_best reads them by position. Nothing
+in a record says which kind of log it is in.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
 from tvmdoctor.checks.records.formats import AUTOTVM
 from tvmdoctor.checks.records.scan import Placed, Scan
+
+_MOST_CANDIDATES = 20  # The graph tuner's default max_sch_num, for each workload.
+_FEWEST_TRIALS = 5  # So many different records of one workload in a row look like a search.
+
+
+def may_be_graph_level(scan: Scan) -> bool:
+    if scan.format.tuner != AUTOTVM or not scan.sequence:
+        return False
+    # The graph tuner writes a failed record only for a task that has no other.
+    if any(figures.errors and figures.has_valid_trial for figures in scan.tasks):
+        return False
+    distinct = {(placed.task, placed.fingerprint) for placed in scan.sequence}
+    return max(Counter(task for task, _ in distinct).values()) <= _MOST_CANDIDATES
+
+
+def repeated_layer(scan: Scan) -> int | None:
+    """The line of a record that comes again, time stamp and all. No kernel tuner writes that."""
+    blocks = groupby(scan.sequence, lambda placed: placed.task)
+    trials = (len({placed.fingerprint for placed in block}) for _, block in blocks)
+    if not may_be_graph_level(scan) or max(trials) >= _FEWEST_TRIALS:
+        return None
+    firsts: dict[int, int] = {}
+    again = (at for at in scan.sequence if firsts.setdefault(at.fingerprint, at.line) != at.line)
+    return next((placed.line for placed in again), None)
 
 
 def run_length(scan: Scan) -> int | None:

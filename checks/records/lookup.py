@@ -98,7 +98,7 @@ def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict
     if visible:
         scan, figures = visible[0]
         seen = without_valid_trial(scan, named(scan.path), [figures], ())
-        seen.confidence, seen.weight = "confirmed", -1  # The file's own finding has fuller values.
+        seen.weight = -1  # The file's own finding has fuller values.
         return _Verdict("no valid trial", errors_in_words(figures.errors), seen)
     # Another target brings other templates for the same tensors.
     twins = [
@@ -106,7 +106,7 @@ def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict
     ]
     foreign = [t for t in twins if wanted.contradicts(hardware_in(t.figures.task.target))]
     if same or (_shapes(miss.arguments) and foreign and len(foreign) == len(twins)):
-        return _other_target(miss, (same or foreign)[0])
+        return _other_target(miss, (same or foreign)[0], "confirmed" if same else "likely")
     for tuned in kin:
         task = tuned.figures.task
         usable = tuned.figures.has_valid_trial and wanted.finds(hardware_in(task.target))
@@ -139,11 +139,11 @@ def _not_applied(miss: Miss, tuned: _Tuned) -> _Verdict:
     return _Verdict("not applied", f"a valid record is at {place}", seen)
 
 
-def _other_target(miss: Miss, tuned: _Tuned) -> _Verdict:
+def _other_target(miss: Miss, tuned: _Tuned, confidence: Confidence) -> _Verdict:
     wanted, had = str(hardware_in(miss.target)), str(hardware_in(tuned.figures.task.target))
     text = f"tuned for {had}"
     seen = _observed(
-        "record-target-mismatch", miss, tuned, text, "confirmed", wanted=wanted, tuned=had
+        "record-target-mismatch", miss, tuned, text, confidence, wanted=wanted, tuned=had
     )
     return _Verdict("another target", text, seen)
 

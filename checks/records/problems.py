@@ -1,7 +1,7 @@
 """What is wrong with one record file: pure judgements of its scan."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import permutations
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tvmdoctor.checks.records.formats import (
 )
 from tvmdoctor.checks.records.graph_log import run_length
 from tvmdoctor.checks.records.hardware import Hardware, hardware_in
-from tvmdoctor.checks.records.scan import Figures, Scan
+from tvmdoctor.checks.records.scan import MAY_HIDE_RECORDS, Figures, Scan
 from tvmdoctor.checks.records.summary import counted, describe_task
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Evidence, Observation, Severity
@@ -108,6 +108,10 @@ def errors_in_words(errors: dict[int, int]) -> str:
     return ", ".join(f"{count:,} with {name_error(number)}" for number, count in commonest)
 
 
+def _may_hide_trials(scan: Scan) -> bool:
+    return not MAY_HIDE_RECORDS.isdisjoint(scan.damage.kinds)
+
+
 def without_valid_trial(
     scan: Scan, values: dict[str, str], failed: Sequence[Figures], unmeasured: Sequence[Evidence]
 ) -> Observation:
@@ -118,6 +122,7 @@ def without_valid_trial(
         "tuner": scan.format.tuner,
         "error": str(errors.most_common(1)[0][0]) if errors else "",
         "unmeasured": counted(len(unmeasured), "workload") if unmeasured else "",
+        "lost": counted(scan.damage.lines, "damaged line") if _may_hide_trials(scan) else "",
     }
     evidence = [
         at_task(scan, figures, f"every trial failed, {errors_in_words(figures.errors)}")
@@ -125,6 +130,8 @@ def without_valid_trial(
     ]
     return Observation(
         rule="task-without-valid-trial",
+        # A file shows failed trials. It does not show why a trial is absent.
+        confidence="confirmed" if failed and not found["lost"] else "likely",
         severity="warning" if any(f.has_valid_trial for f in scan.tasks) else "error",
         values=values | found,
         evidence=[*evidence, *unmeasured],
@@ -132,7 +139,10 @@ def without_valid_trial(
 
 
 def failed_tasks(
-    scan: Scan, values: dict[str, str], unmeasured: Sequence[Evidence] = ()
+    scan: Scan,
+    values: dict[str, str],
+    unmeasured: Sequence[Evidence] = (),
+    logged: Container[str] = (),
 ) -> Iterator[Observation]:
     """Tasks that cannot be tuned at all are told apart from those whose tuning failed."""
     misplaced = [figures for figures in scan.tasks if _is_x86_on_gpu(figures)]
@@ -144,6 +154,8 @@ def failed_tasks(
         ]
         yield Observation(
             rule="constant-folding-tasks",
+            # The records show the task, but not where it came from.
+            confidence="confirmed" if "constant-folding-tasks" in logged else "likely",
             severity="warning",
             values=values | {"task": misplaced[0].task.name, "target": target},
             evidence=evidence,

@@ -7,12 +7,12 @@ from typing import BinaryIO
 
 from tvmdoctor.checks.records.database import scan_database
 from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Workload
-from tvmdoctor.checks.records.graph_log import run_length
+from tvmdoctor.checks.records.graph_log import may_be_graph_level, run_length
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
 from tvmdoctor.checks.records.reader import Kind, Reader
-from tvmdoctor.checks.records.scan import scan_file
-from tvmdoctor.checks.records.sources import Database, Log, files_of
+from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, MAY_HIDE_RECORDS, scan_file
+from tvmdoctor.checks.records.sources import Database, Log, files_of, require_files
 from tvmdoctor.kb.errors import InputError
 
 EARLIER_RUN, NO_WORKLOAD = "record of an earlier run", "record whose workload is missing"
@@ -66,6 +66,13 @@ def repair_log(
     return repair
 
 
+def may_have_lost_layers(log: Log, repair: Repair) -> bool:
+    """Whether the log may be graph-level, and what was dropped may have been its records."""
+    lost = any(kind.value in repair.dropped for kind in MAY_HIDE_RECORDS)
+    is_short = repair.kept <= LONGEST_SEQUENCE
+    return lost and is_short and may_be_graph_level(scan_file(log.path, log.format))
+
+
 def records_before_last_run(
     log: Log, length: int | None, on_progress: OnProgress | None = None
 ) -> int:
@@ -84,8 +91,10 @@ def records_before_last_run(
 def repair_database(
     source: Database, out: Path, *, force: bool, on_progress: OnProgress | None = None
 ) -> Repair:
+    require_files(source)
     if not source.workloads:
         raise InputError(f"{source.path}: the workload file is missing, and no repair can make it")
+    require_files(source, records=True)
     repair = Repair(_beside(out))
     with writing(out, files_of(source), force) as outputs:
         workloads, records = outputs.database(out)

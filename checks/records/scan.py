@@ -16,6 +16,15 @@ MOST_DAMAGE = 1000
 LONGEST_SEQUENCE = 20_000
 _MOST_IMPROVEMENTS = 256
 _EXCERPT = 24
+# Damage that may stand where records or workloads once stood.
+MAY_HIDE_RECORDS = {
+    Kind.CUT_SHORT,
+    Kind.NUL_BYTES,
+    Kind.FRAGMENT,
+    Kind.CORRUPT,
+    Kind.WRONG_SHAPE,
+    Kind.CURLY_QUOTES,
+}
 
 
 @dataclass(slots=True)
@@ -129,7 +138,7 @@ def scan_file(
             figures.times.append(nan if error else seconds)
         if room:
             room -= 1
-            scan.sequence.append(Placed(task, line, hash(data)))
+            scan.sequence.append(Placed(task, line, hash(data.rstrip())))
     scan.tasks = list(by_task.values())
     if not room:
         scan.sequence = []

@@ -19,6 +19,8 @@ from tvmdoctor.checks.records.lines import read_blocks
 from tvmdoctor.kb.errors import InputError
 
 _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+# The ending of a compressed copy, and the program that unpacks it with -dkf
+UNPACKERS = {".gz": "gzip", ".bz2": "bzip2", ".xz": "xz", ".zst": "zstd", ".zip": ""}
 
 
 class Log(NamedTuple):
@@ -45,6 +47,8 @@ def locate(paths: Sequence[Path]) -> list[Source]:
     for path in paths:
         try:
             source = _locate(path, paths)
+            for file in files_of(source) if isinstance(source, Database) else ():
+                _refuse_compressed(file)
         except OSError as error:
             raise InputError(f"{path}: {error.strerror or error}") from None
         sources.setdefault(tuple(map(os.path.realpath, files_of(source))), source)
@@ -57,18 +61,47 @@ def files_of(source: Source) -> list[Path]:
     return [source.path]
 
 
+def packed_copy(path: Path) -> Path | None:
+    """A compressed copy beside a file that is missing, or that TVM has since created empty."""
+    if path.is_file() and path.stat().st_size:
+        return None
+    copies = (path.with_name(path.name + ending) for ending in UNPACKERS)
+    return next(filter(Path.is_file, copies), None)
+
+
+def expected_files(database: Database) -> tuple[Path, Path]:
+    """The workload file and the record file, or where each would be."""
+    folder = database.path if database.path.is_dir() else database.path.parent
+    return database.workloads or folder / WORKLOAD_FILE, database.records or folder / RECORD_FILE
+
+
+def require_files(database: Database, *, workloads: bool = False, records: bool = False) -> None:
+    """Refuse a database that is partly compressed, or lacks a file that is asked for."""
+    needs = zip(expected_files(database), (workloads, records), strict=True)
+    for path, is_needed in needs:
+        if packed := packed_copy(path):
+            raise InputError(f"{packed}: a compressed file; unpack it first")
+        if is_needed and not path.is_file():
+            raise InputError(f"{path}: this file of the database is missing; nothing was written")
+
+
+def _refuse_compressed(path: Path) -> None:
+    if next(read_blocks(path), b"").startswith(_COMPRESSED):
+        raise InputError(f"{path}: a compressed file; unpack it first")
+
+
 def _locate(path: Path, named: Sequence[Path]) -> Source:
     status = path.stat()
     if stat.S_ISDIR(status.st_mode):
         os.scandir(path).close()
         database = Database(path, *database_files(path))
         if not files_of(database):
+            require_files(database)
             raise InputError(f"{path}: a folder without a MetaSchedule database; name the files")
         return database
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path}: not a regular file; save the records to one first")
-    if next(read_blocks(path), b"").startswith(_COMPRESSED):
-        raise InputError(f"{path}: a compressed file; unpack it first")
+    _refuse_compressed(path)
     if path.name in (WORKLOAD_FILE, RECORD_FILE):
         return Database(path, *database_files(path.parent))
     format = format_of(path)

@@ -28,7 +28,7 @@ def duration(seconds: float) -> str:
 
 
 def describe_task(task: Task) -> str:
-    name = f"{task.name} ({task.block})" if task.block else task.name
+    name = f"{task.name} ({task.operation})" if task.operation else task.name
     return describe_workload(name, task.arguments)
 
 

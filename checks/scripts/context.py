@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tvmdoctor.checks.scripts.guards import Guards
+from tvmdoctor.checks.scripts.install import Answers
+from tvmdoctor.checks.scripts.mentions import Mention
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.kb.api_history import ReleaseSet
 from tvmdoctor.kb.results import Confidence, Observation
@@ -15,6 +17,8 @@ class Context(NamedTuple):
     releases: ReleaseSet  # The script runs on one of these.
     facts: Mapping[str, str]
     logged: Sequence[Observation]
+    names: Sequence[Mention]  # The dotted names of TVM that the script evaluates.
+    answers: Answers  # Empty unless the examined TVM was asked.
 
     @property
     def is_development_build(self) -> bool:

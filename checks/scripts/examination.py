@@ -1,20 +1,41 @@
 """The way in to the script checks: a file in, observations out."""
 
+import contextlib
 import importlib
 import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tvmdoctor.checks.scripts import mistakes
+from tvmdoctor.checks.scripts import mentions, mistakes
 from tvmdoctor.checks.scripts.context import Context
 from tvmdoctor.checks.scripts.guards import Guards
+from tvmdoctor.checks.scripts.install import Answers, Install, ask
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.checks.scripts.source import read_source
-from tvmdoctor.kb import api_history
+from tvmdoctor.kb import api_history, moved_apis
 from tvmdoctor.kb.api_history import EVERY, ReleaseSet
+from tvmdoctor.kb.conditions import holds
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Observation
+
+_NAMES_TVM = r"\b(tvm|topi|nnvm|vta)\b"
+
+
+def ask_install(paths: Sequence[Path], install: Install, version: str) -> Answers:
+    """What the installed TVM says of the names in these scripts. No child starts without any."""
+    asked: set[str] = set()
+    for path in paths:
+        # `examine_script` reports a file that cannot be read.
+        with contextlib.suppress(InputError, RecursionError):
+            if (source := read_source(path)).mentions(_NAMES_TVM):
+                script = Script(source)
+                used = (*mentions.names(script, with_hints=True), *mentions.methods(script))
+                asked.update(at.name for at in used if not script.brings_own_tvm)
+    # Private modules are filled by the native library, and fail for other reasons.
+    asked = {part for name in asked for part in moved_apis.prefixes(name) if "._" not in part}
+    asked = {name for name in asked if name.startswith("tvm.") and not name.endswith("()")}
+    return ask(install, asked, paths, version) if asked else Answers()
 
 
 def examine_script(
@@ -23,18 +44,22 @@ def examine_script(
     releases: Releases,
     log_observations: Sequence[Observation] = (),
     facts: Mapping[str, str] | None = None,
+    answers: Answers | None = None,
 ) -> list[Observation]:
     """`facts` are those of the examined environment. Checks that need one are silent without it."""
     source = read_source(path)
-    if not source.mentions(r"\b(tvm|topi|nnvm|vta)\b"):
+    if not source.mentions(_NAMES_TVM):
         return []
     script = Script(source)
     possible = _narrowed(api_history.surveyed(releases) or EVERY, log_observations)
-    context = Context(script, Guards(script), possible, facts or {}, log_observations)
+    facts = facts or {}
+    answers = answers if answers and not script.brings_own_tvm else Answers()
     names = [
         f"{mistakes.__name__}.{found.name}" for found in pkgutil.iter_modules(mistakes.__path__)
     ]
     try:
+        used = list(mentions.names(script, with_hints=holds("python_version < 3.14", facts)))
+        context = Context(script, Guards(script), possible, facts, log_observations, used, answers)
         return [seen for name in names for seen in importlib.import_module(name).find(context)]
     except RecursionError:
         raise InputError(f"{path}: nested too deeply to examine") from None

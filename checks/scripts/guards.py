@@ -3,9 +3,14 @@
 import ast
 import functools
 import re
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from tvmdoctor.checks.scripts.bindings import Function
 from tvmdoctor.checks.scripts.script import Script, last_word
+from tvmdoctor.kb.table_files import read_table
+
+_Node = TypeVar("_Node", bound=ast.expr | ast.alias | ast.keyword)
 
 _MISSING_NAME = re.compile(r"\b(Import|ModuleNotFound|Attribute|Type)Error\b|\b(Base)?Exception\b")
 _EXPECTS_FAILURE = re.compile(r"raises|suppress|xfail|skip|assertRaises")
@@ -13,6 +18,7 @@ _FLAG = re.compile(
     r"(?i)version|legacy|avail|type_checking|(?<![a-z])(has|have|old|new|tvm|relay|relax)(?![a-z])"
 )
 _PROBES = ("hasattr", "getattr", "dir", "find_spec", "importorskip", "import_module", "version")
+_TYPE_TESTS = ("isinstance", "issubclass", "len")
 _PRINTERS = ("print", "info", "debug", "warning", "write", "format")
 
 
@@ -36,11 +42,24 @@ class Guards:
             inner = outer
         return False
 
+    def unguarded(self, uses: Iterable[_Node]) -> list[_Node]:
+        """The uses of one name that would fail, in the order of their lines."""
+        ordered = sorted(uses, key=lambda node: node.lineno)
+        sure = [node for node in ordered if not self.depends_on_release(node)]
+        tried = next((at for at in ordered if self.expects_failure(at, _MISSING_NAME)), None)
+        if tried is None:
+            return sure
+        # Whatever runs after the script has tried the name may rest on how that went.
+        return [
+            at for at in sure if at.lineno < tried.lineno and not self._bindings.function_of(at)
+        ]
+
     def depends_on_release(self, node: ast.AST) -> bool:
         if self.expects_failure(node, _MISSING_NAME):
             return True
         around = list(self._bindings.ancestors(node))
-        if any(isinstance(at, ast.If | ast.IfExp) and _is_flag(at.test) for at in around):
+        tests = (at.test for at in around if isinstance(at, ast.If | ast.IfExp))
+        if any(_FLAG.search(word) for test in tests for word in self._flags(test)):
             return True
         if self._first_probe is None:
             return False
@@ -73,15 +92,27 @@ class Guards:
             return self._script.name(node.value) == "tvm" and not is_shown
         if isinstance(node, ast.Call) and node.args and last_word(node.func) in _PROBES:
             subject = self._script.name(node.args[0]) or self._script.text(node.args[0]) or ""
-            # An object whose origin is not known may be TVM's too.
-            return "tvm" in subject or (not subject and last_word(node.func) == "hasattr")
+            if last_word(node.func) == "getattr" and len(node.args) < 3:
+                return "tvm" in subject and self.expects_failure(node, _MISSING_NAME)
+            if not subject and last_word(node.func) == "hasattr":
+                # An object whose origin is not known may be TVM's too.
+                member = self._script.text(node.args[-1])
+                classes = read_table("api/classes").values()
+                return member is None or any(member in facts["members"] for facts in classes)
+            return "tvm" in subject
         return False
 
-
-def _is_flag(test: ast.expr) -> bool:
-    """A flag may come from another file, so only its name can tell."""
-    names = (last_word(node) for node in ast.walk(test))
-    return any(name != "tvm" and _FLAG.search(name) for name in names)
+    def _flags(self, test: ast.AST) -> Iterator[str]:
+        """A flag may come from another file, so only its name can tell. TVM's API holds none."""
+        name = self._script.name(test) if isinstance(test, ast.Name | ast.Attribute) else None
+        if name and name.partition(".")[0] == "tvm":
+            yield from re.findall("version", name)
+        elif isinstance(test, ast.Call) and last_word(test.func) == "hasattr":
+            yield "has"
+        elif not (isinstance(test, ast.Call) and last_word(test.func) in _TYPE_TESTS):
+            yield from [last_word(test)] * (last_word(test) != "tvm")
+            for child in ast.iter_child_nodes(test):
+                yield from self._flags(child)
 
 
 def _words(node: ast.AST) -> str:

@@ -9,6 +9,7 @@ from tvmdoctor.checks.scripts.bindings import Bindings
 from tvmdoctor.checks.scripts.source import Source
 
 _MOST_STEPS = 200  # Of following one expression through assignments.
+_OTHER_TVM = r"\b(import|from) +(tilelang|bitblas)\b|sys\.path\b.*(?i:tvm)"
 
 
 class Script:
@@ -57,6 +58,17 @@ class Script:
             return alias.name
         whole = statement.module if alias.name == "*" else f"{statement.module}.{alias.name}"
         return None if statement.level else whole
+
+    @functools.cached_property
+    def imports(self) -> set[str]:
+        """All that it imports. A relative import is an empty name."""
+        aliases = (node for node in self.bindings.nodes if isinstance(node, ast.alias))
+        return {self.imported_name(alias) or "" for alias in aliases}
+
+    @property
+    def brings_own_tvm(self) -> bool:
+        """Whether its `import tvm` may give another TVM than the examined one."""
+        return self.source.mentions(_OTHER_TVM)
 
     @functools.cached_property
     def uses(self) -> dict[ast.AST, list[ast.Name]]:

@@ -106,6 +106,10 @@ def repair(
 def best(
     paths: Paths,
     out: OutOption,
+    kernel_level: Annotated[
+        bool,
+        Option("--kernel-level", help="Accept a graph-level log. OUT is for apply_history_best."),
+    ] = False,
     force: ForceOption = False,
     format: FormatOption = "text",
     verbose: VerboseOption = False,
@@ -113,7 +117,9 @@ def best(
     """Merge records, keeping the best of each task and target."""
     invocation = Invocation(format, verbose=verbose)
     with show_progress() as progress:
-        report = best_records(paths, out, force=force, on_progress=progress.advance)
+        report = best_records(
+            paths, out, force=force, kernel_level=kernel_level, on_progress=progress.advance
+        )
     invocation.finish(report)
 
 

@@ -19,6 +19,7 @@ from tvmdoctor.checks.probes.reading import read_snapshot, to_snapshot
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.checks.process.interpreter import choose_interpreter
 from tvmdoctor.checks.process.runner import lacks_scratch_space
+from tvmdoctor.checks.scripts.install import Install
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.errors import InputError
@@ -34,6 +35,7 @@ class Examination(Struct):
     steps: list[Step] = []
     tables: list[Table] = []
     notes: list[str] = []
+    install: Install | None = None  # None for a snapshot.
 
 
 def check(kb: KnowledgeBase, *, paths: Sequence[Path] = (), **arguments: Any) -> Report:
@@ -48,7 +50,9 @@ def check(kb: KnowledgeBase, *, paths: Sequence[Path] = (), **arguments: Any) ->
         from tvmdoctor.services.inputs import examine_inputs
 
         targets = arguments.get("targets", ())
-        inputs = examine_inputs(paths, kb, facts=found.facts, targets=targets)
+        inputs = examine_inputs(
+            paths, kb, facts=found.facts, targets=targets, install=found.install
+        )
         found.observations += inputs.observations
         found.unexplained += inputs.unexplained
         found.steps += inputs.steps
@@ -116,6 +120,8 @@ def examine(
     found = Examination(
         judged.observations, judged.unexplained, facts_of(case), steps, judged.tables, [note]
     )
+    if not snapshot:
+        found.install = Install(interpreter.path, [path.parent for path in scripts], timeout)
     if before:
         changes = drift(Case(before, questions), case)
         if changes:

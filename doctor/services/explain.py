@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,6 +16,9 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import SEVERITIES, Finding, Report
 from tvmdoctor.services.inputs import InputFindings, examine_inputs
+
+if TYPE_CHECKING:
+    from tvmdoctor.checks.scripts.install import Install
 
 NOTHING_RECOGNISED = (
     "No line of the log looks like an error. If the job did fail, make sure that the log holds "
@@ -60,7 +63,7 @@ def explain(
 ) -> Explanation:
     """Nothing is run unless an `environment` without a snapshot is given."""
 
-    def read(facts: Mapping[str, str]) -> InputFindings:
+    def read(facts: Mapping[str, str], install: "Install | None" = None) -> InputFindings:
         return examine_inputs(
             paths,
             kb,
@@ -69,6 +72,7 @@ def explain(
             with_logs=True,
             captured=captured,
             on_progress=on_progress,
+            install=install,
         )
 
     for path in paths:
@@ -92,7 +96,7 @@ def explain(
         scripts=[path for path in paths if path.suffix == ".py"],
         on_step=on_step,
     )
-    inputs = read(machine.facts)
+    inputs = read(machine.facts, machine.install)
     examined = Releases.of_version(machine.facts.get("tvm_version"))
     if inputs.releases.overlaps(examined):
         both = [*inputs.observations, *machine.observations]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -13,6 +14,9 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Observation, Step, Table, Unexplained
+
+if TYPE_CHECKING:
+    from tvmdoctor.checks.scripts.install import Answers, Install
 
 _SCRIPTS = (".py", ".ipynb")
 _NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__", "3rdparty")
@@ -47,10 +51,12 @@ def examine_inputs(
     with_logs: bool = False,
     captured: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
+    install: "Install | None" = None,
 ) -> InputFindings:
     """Without `with_logs`, as for `check`, only scripts and records are accepted.
 
     `captured` holds further logs in temporary files, each with the name to show.
+    `install` is the environment of `facts`, if it can be asked about the scripts' names.
     """
     files, result = _sort(paths, with_logs), InputFindings()
     files.logs += captured or ()
@@ -75,8 +81,13 @@ def examine_inputs(
         result.observations = [fitted(seen, result.releases) for seen in result.observations]
     from_logs = tuple(result.observations)
     result.logged_rules = {seen.rule for seen in from_logs}
+    answers = _ask(result, files.scripts, install, facts or {})
     for script in files.scripts:
-        _add_script(result, script, from_logs, facts or {}, was_named=script not in files.found)
+        _add_script(result, script, from_logs, facts or {}, answers, script not in files.found)
+    if sum(seen.rule == "api-moved" for seen in result.observations) > 1:
+        from tvmdoctor.kb.moved_apis import with_advice_once
+
+        result.observations = with_advice_once(result.observations)
     if files.records:
         from tvmdoctor.checks.records.examination import examine_records
 
@@ -95,18 +106,33 @@ def examine_inputs(
     return result
 
 
+def _ask(
+    result: InputFindings, scripts: list[Path], install: "Install | None", facts: Mapping[str, str]
+) -> "Answers | None":
+    if not (scripts and install and "tvm_version" in facts):
+        return None
+    from tvmdoctor.checks.scripts.examination import ask_install
+
+    answers = ask_install(scripts, install, facts["tvm_version"])
+    if answers.failure:
+        detail = f"asking this TVM about the scripts' names {answers.failure}; the tables were used"
+        result.steps.append(Step(name="script", status="skipped", detail=detail))
+    return answers
+
+
 def _add_script(
     result: InputFindings,
     path: Path,
     from_logs: Sequence[Observation],
     facts: Mapping[str, str],
+    answers: "Answers | None",
     was_named: bool,
 ) -> None:
     from tvmdoctor.checks.scripts.examination import examine_script
 
     try:
         result.observations += examine_script(
-            path, releases=result.releases, log_observations=from_logs, facts=facts
+            path, releases=result.releases, log_observations=from_logs, facts=facts, answers=answers
         )
     except InputError as error:
         # A notebook's outputs, or the other files of a folder, still deserve an answer.

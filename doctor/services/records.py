@@ -11,6 +11,7 @@ from tvmdoctor.checks.records.hardware import hardware_in
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.repair import (
     Repair,
+    may_have_lost_layers,
     records_before_last_run,
     repair_database,
     repair_log,
@@ -84,7 +85,12 @@ def repair_records(
         repair = repair_log(source, out, force=force, skip=skip, on_progress=on_progress)
     else:
         repair = repair_database(source, out, force=force, on_progress=on_progress)
-    if skip > repair.kept and not run_length:
+    if isinstance(source, Log) and may_have_lost_layers(source, repair):
+        notes.append(
+            "If this is a graph-level log, the copy may lack a layer, and apply_graph_best needs "
+            "every record in its place. Then run the graph tuner again, into a new file."
+        )
+    if skip and not run_length:
         notes.append(
             f"A run is taken to be {counted(repair.kept, 'record')}, the shortest sequence that "
             "repeats. If the network itself repeats it, give --run-length."
@@ -111,7 +117,12 @@ def _listed(reasons: Counter[str]) -> str:
 
 
 def best_records(
-    paths: Sequence[Path], out: Path, *, force: bool = False, on_progress: OnProgress | None = None
+    paths: Sequence[Path],
+    out: Path,
+    *,
+    force: bool = False,
+    kernel_level: bool = False,
+    on_progress: OnProgress | None = None,
 ) -> Report:
     sources = readable_sources(paths)
     logs = [source for source in sources if isinstance(source, Log)]
@@ -121,7 +132,9 @@ def best_records(
         names = " and ".join(sorted(TUNER_NAMES[tuner] for tuner in tuners))
         raise InputError(f"these are records of {names}, and no TVM loads them from one file")
     if logs:
-        selection = best_of_logs(logs, out, force=force, on_progress=on_progress)
+        selection = best_of_logs(
+            logs, out, force=force, kernel_level=kernel_level, on_progress=on_progress
+        )
     else:
         selection = best_of_databases(databases, out, force=force, on_progress=on_progress)
     rows = [
@@ -142,6 +155,12 @@ def best_records(
         notes.append("TVM 0.7 and newer skip those of these records that have format 0.1.")
     if notes:
         notes.append("`tvmdoctor records check` says more.")
+    if selection.thinned:
+        notes.append(
+            f"{out} is for apply_history_best only. If the graph tuner wrote "
+            f"{' or '.join(map(str, selection.thinned[:3]))}, give that file to apply_graph_best "
+            "as it is: it needs a record for every layer, in order."
+        )
     detail = f"{len(rows):,} of {counted(selection.read, 'record')}, written to {out}"
     return Report(
         tables=list(tables("Best records", ["Task", "Target", "Time", "From"], rows)),

@@ -16,7 +16,7 @@ from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import writing
 from tvmdoctor.checks.records.problems import errors_in_words
 from tvmdoctor.checks.records.scan import Figures, scan_file
-from tvmdoctor.checks.records.sources import Log, files_of
+from tvmdoctor.checks.records.sources import Log, files_of, require_files
 from tvmdoctor.checks.records.summary import counted, describe_task, duration
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Report, Step
@@ -53,6 +53,7 @@ def plot_records(
         if isinstance(source, Log):
             scan = scan_file(source.path, source.format, on_progress, keep_times=True)
         else:
+            require_files(source, records=True)
             scan = scan_database(source, on_progress, keep_times=True).record_file
         tasks = [figures for figures in scan.tasks if (task or "") in describe_task(figures.task)]
         if not tasks:

@@ -36,7 +36,7 @@ def _moved(name: str, possible: ReleaseSet) -> Verdict:
 
 
 def _name(name: str, as_attribute: bool) -> Verdict:
-    parent, _, last = name.rpartition(".")
+    parent = name.rpartition(".")[0]
     known = moved_apis.known_as(name)
     having = moved_apis.releases_with(known) if known else None
     unloaded = history.releases_needing_import(name) if as_attribute else NONE
@@ -51,9 +51,15 @@ def _name(name: str, as_attribute: bool) -> Verdict:
     # Private modules are filled by the native library, and fail for other reasons.
     if "._" in name or (having and parent == "tvm"):
         return _NOTHING
-    return "unknown", {
+    return "unknown", describe_unknown(name)
+
+
+def describe_unknown(name: str) -> dict[str, str]:
+    """The values of the rule api-unknown."""
+    parent, _, last = name.rpartition(".")
+    return {
         "name": name,
-        "usual": "yes" if having else "",
+        "usual": "yes" if moved_apis.known_as(name) else "",
         "close": _close(parent, last),
         "nested": _one_level_down(parent, last),
     }

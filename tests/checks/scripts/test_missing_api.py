@@ -3,6 +3,7 @@ import pytest
 from tests.checks.scripts.support import examine, lines
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.conclusion import conclude
+from tvmdoctor.services.inputs import examine_inputs
 
 OLD_SCRIPT = """
     import tvm
@@ -125,3 +126,61 @@ def test_a_log_dates_the_tvm_and_its_error_comes_first(tmp_path, kb):
     # 0.22, which removed tvm.nd, has no Relay and still has tvm.contrib.utils.
     assert findings[1].values["api"] == "tvm.relay"
     assert "tvm.contrib.utils" not in [finding.values["api"] for finding in findings]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "if isinstance(e, relay.Call):\n    tvm.relay.Tuple([e])",
+        "if isinstance(e, new_type):\n    tvm.relay.Tuple([e])",
+        "if relay.analysis.free_vars(e):\n    tvm.relay.Tuple([e])",
+        "if hasattr(e, 'graph'):\n    pass\n  tvm.relay.Tuple([e])",
+        "getattr(relay, e)\n  tvm.relay.Tuple([e])",
+    ],
+)
+def test_a_test_of_a_value_is_no_version_guard(tmp_path, use):
+    (seen,) = examine(tmp_path, f"import tvm\nfrom tvm import relay\ndef f(e):\n  {use}", "0.27")
+    assert (seen.values["api"], lines(seen)) == ("tvm.relay", [2, 4 + use.count("\n")])
+
+
+@pytest.mark.parametrize("guard", ["if USE_RELAY: {}", "try: {}\nexcept Exception: pass"])
+def test_a_guarded_use_does_not_hide_an_earlier_import(tmp_path, guard):
+    program = "import tvm\nfrom tvm import relay\n" + guard.format("tvm.relay.build(m)")
+    assert [lines(seen) for seen in examine(tmp_path, program, "0.27")] == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("program", "python", "fails"),
+    [
+        ("import tvm\ndef f() -> tvm.nd.NDArray: pass", "3.13.1", True),
+        ("import tvm\nclass A:\n  x: tvm.nd.NDArray", "3.8.1", True),
+        ("import tvm\ndef f(x: tvm.nd.NDArray): pass", "3.14.0", False),
+        ("import tvm\ndef f():\n  x: tvm.nd.NDArray = 1", "3.11.7", False),
+        ("from __future__ import annotations\nimport tvm\nx: tvm.nd.NDArray", "3.11.7", False),
+    ],
+)
+def test_an_annotation_counts_where_python_evaluates_it(tmp_path, program, python, fails):
+    assert bool(examine(tmp_path, program, "0.27", python_version=python)) == fails
+
+
+def test_asnumpy_on_an_object_of_unknown_origin(tmp_path):
+    (seen,) = examine(tmp_path, "import tvm\ndef f(x): return x.asnumpy()", "0.27")
+    assert (seen.values["api"], seen.values["shared_class"]) == ("Tensor.asnumpy", "yes")
+    assert examine(tmp_path, "import tvm, mine\ndef f(x): return x.asnumpy()", "0.27") == []
+
+
+def test_relax_comes_first_and_shared_advice_is_given_once(tmp_path, kb):
+    (tmp_path / "job.py").write_text(
+        "from tvm.contrib import graph_executor, utils\n"
+        "from tvm import auto_scheduler, autotvm, relay\n"
+        "relay.build_config(opt_level=3)\n"
+    )
+    found = examine_inputs([tmp_path], kb, facts={"tvm_version": "0.27.0"})
+    findings = conclude(found.observations, kb)
+    assert findings[0].values["api"] == "tvm.relay"
+    assert findings[0].fixes[0].text.startswith("Relax replaces")
+    assert len(findings) == 5
+    assert all(finding.fixes for finding in findings)
+    fixes = " ".join(fix.text for finding in findings for fix in finding.fixes)
+    shared = ("Relax replaces", "MetaSchedule replaces", "use TVM 0.19")
+    assert [fixes.count(text) for text in shared] == [1, 1, 1]

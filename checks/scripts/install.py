@@ -1,0 +1,74 @@
+"""Asking the examined TVM itself about names, where the tables may not know them."""
+
+import json
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct, convert
+
+from tvmdoctor.checks.probes.collection import CHILD
+from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT
+from tvmdoctor.checks.process.runner import run_child
+
+_MOST_WAITS = 5  # The whole probe may take this many times the limit of one import.
+
+
+class Install(NamedTuple):
+    """An environment on this machine, as against a snapshot."""
+
+    python: str
+    folders: Sequence[Path] = ()  # Those of the scripts for which `import tvm` was resolved.
+    timeout: float = DEFAULT_TIMEOUT
+
+
+class Answer(Struct, frozen=True):
+    """With neither `present` nor `missing`, the install could not tell."""
+
+    present: bool = False
+    keywords: list[str] | None = None  # All that it takes, if they can be listed.
+    missing: str = ""  # The name, up to the first part that is not there.
+    owner: str = ""  # The module or class that lacks that part.
+    close: str = ""
+
+
+class Answers(Struct):
+    names: dict[str, Answer] = {}
+    pass_options: list[str] | None = None
+    failure: str = ""  # How the probe ended, if it did not finish.
+
+    def of(self, name: str) -> Answer:
+        return self.names.get(name) or Answer()
+
+    def has(self, name: str) -> bool | None:
+        """For a name of the tables, `function(keyword=)` included. None if it is not known."""
+        function, _, keyword = name.removesuffix("=)").rpartition("(")
+        if name.endswith("=)"):
+            accepted = self.of(function).keywords
+            return None if accepted is None else keyword in accepted
+        answer = self.of(name)
+        return answer.present or (False if answer.missing else None)
+
+
+def ask(install: Install, names: Collection[str], scripts: Sequence[Path], version: str) -> Answers:
+    """One child answers for all scripts. `version` is that of the TVM that was examined."""
+    request = {
+        "names": sorted(names),
+        "folders": [str(folder.absolute()) for folder in install.folders or [Path.cwd()]],
+        "script_folders": sorted({str(path.absolute().parent) for path in scripts}),
+        "timeout": install.timeout,
+    }
+    result = run_child(
+        [install.python, CHILD / "launch.py", "names"],
+        timeout=install.timeout * _MOST_WAITS,
+        quiet_timeout=install.timeout,
+        files={"request.json": json.dumps(request)},
+    )
+    if {"version": version} not in result.messages:
+        return Answers(failure="failed" if result.status == "passed" else result.status)
+    answers = Answers(failure="" if result.status == "passed" else result.status)
+    for message in result.messages:
+        if "name" in message:
+            answers.names[message["name"]] = convert(message["answer"], Answer)
+        answers.pass_options = message.get("pass_options", answers.pass_options)
+    return answers
