@@ -18,11 +18,9 @@ _FEWEST_TRIALS = 5  # So many different records of one workload in a row look li
 def may_be_graph_level(scan: Scan) -> bool:
     if scan.format.tuner != AUTOTVM or not scan.sequence:
         return False
+    distinct = Counter(task for task, _ in {(at.task, at.fingerprint) for at in scan.sequence})
     # The graph tuner writes a failed record only for a task that has no other.
-    if any(figures.errors and figures.has_valid_trial for figures in scan.tasks):
-        return False
-    distinct = {(placed.task, placed.fingerprint) for placed in scan.sequence}
-    return max(Counter(task for task, _ in distinct).values()) <= _MOST_CANDIDATES
+    return all(distinct[at.task] <= (1 if at.errors else _MOST_CANDIDATES) for at in scan.tasks)
 
 
 def repeated_layer(scan: Scan) -> int | None:

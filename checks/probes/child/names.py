@@ -124,7 +124,7 @@ def _may_add(kind: type, word: str) -> bool:
     return (
         "__getattr__" in vars(kind)
         or word in vars(kind).get("__annotations__", ())
-        or any(word in method.__code__.co_names for method in methods)
+        or any({word, "setattr"}.intersection(method.__code__.co_names) for method in methods)
     )
 
 
@@ -156,7 +156,7 @@ def _keywords(function: Any) -> Optional[List[str]]:
         if not code.co_flags & inspect.CO_VARKEYWORDS:
             return [name for name in names if name not in ("self", "cls")]
         # Only a decorator that passes on all its arguments is looked through.
-        if names or {"pop", "get"}.intersection(code.co_names):
+        if names or "pop" in code.co_names:
             break
         function = getattr(function, "__wrapped__", None)
     return None

@@ -21,7 +21,7 @@ def find(context: Context) -> Iterator[Observation]:
     explained = {*missing_api.explained_nodes(context), *old_call_style.explained_nodes(context)}
     found: dict[tuple[str, str], tuple[dict[str, str], list[_Node]]] = {}
     for rule, values, node in (*_names(context), *_keywords(context)):
-        if node not in explained and not _is_only_parsed(context, node):
+        if node not in explained and not _is_only_parsed(context, values["name"], node):
             key = (rule, values["name"])
             found.setdefault(key, (values, []))[1].append(node)
     for key, (values, nodes) in found.items():
@@ -77,6 +77,7 @@ def _keywords(context: Context) -> Iterator[tuple[str, dict[str, str], _Node]]:
                 yield "api-keyword-unknown", values, keyword
 
 
-def _is_only_parsed(context: Context, node: _Node) -> bool:
+def _is_only_parsed(context: Context, name: str, node: _Node) -> bool:
     is_old = min(context.releases) < _FIRST_EVALUATING_TVMSCRIPT
-    return is_old and mentions.is_tvmscript(context.script, node)
+    is_in_dialect = name.startswith("tvm.script.") and name.count(".") > 2
+    return is_old and (is_in_dialect or mentions.is_tvmscript(context.script, node))

@@ -170,3 +170,8 @@ def test_a_database_of_another_release(tmp_path):
     ]
     mixed = [*WORKLOADS[:2], lines_of(f"database-0.25/{WORKLOAD_FILE}")[2]]
     assert severity(write_database(tmp_path / "tune", mixed)) == "error"
+
+
+def test_constant_folding_is_only_inferred_from_an_x86_task_under_cuda(tmp_path):
+    log = write(tmp_path / "kernel.log", edited(KERNEL[0], target="cuda -keys=cuda,gpu"))
+    assert observed(log)["constant-folding-tasks"].confidence == "likely"

@@ -171,3 +171,14 @@ def test_silent_on_what_a_fork_has_or_the_script_looks_after(tmp_path, program):
     answers = Answers({"tvm.relay": Answer(present=True), "tvm.npu.run": lacking})
     releases = Releases.of_version("0.27")
     assert examine_script(tmp_path / "job.py", releases=releases, answers=answers) == []
+
+
+def test_names_that_setattr_or_the_old_tvmscript_parser_supply(tmp_path):
+    path = tmp_path / "job.py"
+    path.write_text(
+        "from tvm import relay\nrelay.prelude.Prelude().id(x)\n"
+        "from tvm.script import tir as T\ndef parsed_later():\n  T.grid(4)"
+    )
+    answers = ask_install([path], Install(str(interpreter("0.9")), timeout=300), VERSIONS["0.9"])
+    assert answers.names
+    assert examine_script(path, releases=Releases.of_version("0.9"), answers=answers) == []
