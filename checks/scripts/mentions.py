@@ -111,7 +111,9 @@ def path_of(script: Script, node: ast.expr, depth: int = 0) -> str | None:
         return None
     made = script.origin(node.value)
     maker = made.func if isinstance(made, ast.Call) else _annotation(script, node.value)
-    owner = path_of(script, maker, depth + 1) if maker else None
+    # TVMScript's parser may bind a variable to something else than the value of the call.
+    is_plain = maker and not is_tvmscript(script, node)
+    owner = path_of(script, maker, depth + 1) if maker and is_plain else None
     return owner and f"{owner}().{node.attr}"
 
 
@@ -147,7 +149,7 @@ def _comes_from_tvm(script: Script, node: ast.expr) -> bool:
 
 def patched(script: Script) -> set[str]:
     """What the script supplies itself, as in `tvm.nd = shim`."""
-    found = set()
+    found: set[str] = set()
     for node in script.bindings.nodes:
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
             owner = script.name(node.value) or ""

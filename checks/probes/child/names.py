@@ -114,7 +114,8 @@ def _is_bare_folder(spec: Any) -> bool:
 
 def _with_subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for child in type.__subclasses__(kind):
+    children: List[type] = type.__subclasses__(kind)
+    for child in children:
         yield from _with_subclasses(child)
 
 

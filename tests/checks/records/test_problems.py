@@ -61,7 +61,7 @@ def test_the_dominant_error_of_a_failed_task_is_explained(log, kb, error):
     path = log(VALID[5:], [edited(VALID[0], error=number) for number in errors])
     (finding,) = conclude(observed(path).values(), kb)
     assert (finding.rule, finding.severity) == ("task-without-valid-trial", "warning")
-    assert f"({error})" in finding.causes[-1]
+    assert f"({error})" in finding.causes[1]
     assert finding.evidence[0].line == 11
     assert finding.fixes
 

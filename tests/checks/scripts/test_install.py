@@ -173,6 +173,17 @@ def test_silent_on_what_a_fork_has_or_the_script_looks_after(tmp_path, program):
     assert examine_script(tmp_path / "job.py", releases=releases, answers=answers) == []
 
 
+def test_methods_are_not_looked_up_inside_tvmscript(tmp_path):
+    path = tmp_path / "job.py"
+    answers = Answers({name: Answer(missing=name) for name in ["tvm.script.tirx.meta_var().load"]})
+    for head, count in (("@T.prim_func", 0), ("", 1)):
+        path.write_text(f"from tvm.script import tirx as T\n{head}\ndef f(): T.meta_var(x).load()")
+        assert (
+            len(examine_script(path, releases=Releases.of_version("0.25"), answers=answers))
+            == count
+        )
+
+
 def test_names_that_setattr_or_the_old_tvmscript_parser_supply(tmp_path):
     path = tmp_path / "job.py"
     path.write_text(
