@@ -12,6 +12,9 @@ SHORTEST_LITERAL = 5
 MOST_LITERALS = 64
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|[$^]")
+_DIGIT_TOKEN = re.compile(
+    rf"(?P<kept>\{{\d+(?:,\d*)?\}}|\(\?P<\w+>)|\\x(?:\{{\w+\}}|..)|\\\d{{1,3}}|{_TOKEN.pattern}|\d"
+)
 _WIDER = dict.fromkeys(("^", r"\A"), r"(?:^|\W)") | {"$": r"(?:\s*$)"}
 
 _OPTIONS = re2.Options()
@@ -41,6 +44,17 @@ def any_of(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
 def for_raw_lines(pattern: str) -> str:
     """Widen the anchors: a line as it was saved may have a prefix before it and blanks after it."""
     return _TOKEN.sub(lambda token: _WIDER.get(token[0], token[0]), pattern)
+
+
+def blind_to_digits(pattern: str, *, wider: bool) -> str:
+    """Return a pattern that takes all digits alike, and matches more than `pattern`, or less."""
+
+    def blinded(token: re.Match[str]) -> str:
+        if token["kept"] or not re.search(r"\d|\\x", token[0]):
+            return token[0]
+        return rf"(?:{token[0]}|\d)" if wider else r"[^\s\S]"
+
+    return _DIGIT_TOKEN.sub(blinded, pattern)
 
 
 def required_literals(pattern: str) -> list[str]:

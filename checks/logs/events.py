@@ -54,7 +54,7 @@ _LITERALS = (
 )
 # (RE2 pattern, its literals). They admit every line that may be an error; `classify` decides.
 ERROR_SIGNS = (
-    ("|".join((*_ERRORS, *_AFTERMATH)).replace("[1-9]", r"\d"), _LITERALS),
+    ("|".join((*_ERRORS, *_AFTERMATH)), _LITERALS),
     (
         r"(?:Error|Exception|Interrupt|Failed|NotImplemented)(?::|\s*$)|error(?:\[\w+\])?: |ERROR ",
         ("error", "exception", "interrupt", "failed", "notimplemented"),

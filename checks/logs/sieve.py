@@ -9,18 +9,17 @@ from typing import Any
 
 import hyperscan
 
-from tvmdoctor.checks.logs.digits import DIGITS, without_digits
+from tvmdoctor.checks.logs.digits import DIGITS
 from tvmdoctor.checks.logs.index import Index, literal_database, scan, stored_database
-from tvmdoctor.kb.patterns import any_of, for_raw_lines
+from tvmdoctor.kb.patterns import any_of, blind_to_digits, for_raw_lines
 
 # A literal that fires this often in vain, such as one in every progress line, is replaced by
 # the whole patterns that need it. Compiling those is slow, so it is done for these alone.
 _WASTED_HITS = 3000
 _MOST_PLANS = 2000
-_MOST_WORDINGS = 20_000
+_MOST_SHAPES = 20_000
 _DENSE_BYTES = 400  # A chunk is dense if it has a matching line for every so many bytes.
 _ZEROS = bytes.maketrans(DIGITS, b"0" * 10)  # A line's shape has these for its digits.
-_REPEAT = re.compile(r"\{\d+(?:,\d*)?\}")
 _EXACT = hyperscan.HS_FLAG_PREFILTER | hyperscan.HS_FLAG_MULTILINE
 
 # (start, end, ids of the patterns that match the raw line)
@@ -32,7 +31,7 @@ class _Outcomes(dict[tuple[int, ...], tuple[int, ...]]):
 
     def __init__(self, ids: tuple[int, ...], patterns: tuple[str, ...]) -> None:
         self._ids = ids
-        self.names_digits = bool(re.search(r"\d|\\x", _REPEAT.sub("", " ".join(patterns))))
+        self.patterns = patterns
 
     def __missing__(self, places: tuple[int, ...]) -> tuple[int, ...]:
         self[places] = tuple(sorted(self._ids[place] for place in places))
@@ -49,7 +48,6 @@ class Sieve:
         self._databases = [index.database]
         self._users = [*index.users, *([sought] for sought in range(len(index.sought)))]
         self._plans: dict[tuple[int, ...], Plan] = {}
-        self._wordings: dict[bytes, Plan] = {}
         self._shapes: dict[bytes, tuple[tuple[int, ...], Any, _Outcomes]] = {}
         self._wasted: Counter[tuple[int, ...]] = Counter()
         self._replaced: set[int] = set()
@@ -61,7 +59,6 @@ class Sieve:
         """Stop looking for a pattern whose first match is all that matters."""
         self._settled.add(sought)
         self._plans.clear()
-        self._wordings.clear()
         self._shapes.clear()
 
     def candidates(self, flat: bytes) -> Iterator[Candidate]:
@@ -105,7 +102,7 @@ class Sieve:
         return ThreadPoolExecutor(1)
 
     def _line_by_line(self, flat: bytes) -> Iterator[Candidate]:
-        """Where most lines match, they differ mostly in numbers: scan each wording only once."""
+        """Where most lines match, they differ mostly in numbers: scan each shape only once."""
         shapes, start = self._shapes, 0
         for line, shape in zip(flat.split(b"\n"), flat.translate(_ZEROS).split(b"\n"), strict=True):
             ids, match, outcomes = shapes.get(shape) or self._plan_shape(shape)
@@ -117,34 +114,22 @@ class Sieve:
             start = end + 1
 
     def _plan_shape(self, shape: bytes) -> tuple[tuple[int, ...], Any, _Outcomes]:
-        """Patterns that name no digit cannot tell a line from its shape, so one test serves all."""
-        if len(self._shapes) > _MOST_WORDINGS:
+        """If no choice of digits can change which patterns match, one test serves every line."""
+        if len(self._shapes) > _MOST_SHAPES:
             self._shapes.clear()
-        wording = shape.translate(None, DIGITS)
-        match, outcomes = self._wordings.get(wording) or self._plan_wording(wording)
-        is_fixed = match and not outcomes.names_digits
-        plan = (outcomes[tuple(match(shape) or ())], None) if is_fixed else ((), match)
+        triggers = tuple(sorted({trigger for trigger, _ in scan(self._zeroed_literals, shape)}))
+        match, outcomes = self._plans.get(triggers) or self._plan(triggers)
+        most, least = (sorted(blind(shape) or ()) for blind in _blind_matchers(outcomes.patterns))
+        plan = (outcomes[tuple(most)], None) if most == least else ((), match)
         if len(shape) < 1000:
             self._shapes[shape] = *plan, outcomes
         return *plan, outcomes
 
-    def _plan_wording(self, wording: bytes) -> Plan:
-        if len(self._wordings) > _MOST_WORDINGS:
-            self._wordings.clear()
-        database, always = self._without_digits
-        triggers = tuple(sorted({*always, *(trigger for trigger, _ in scan(database, wording))}))
-        plan = self._plans.get(triggers) or self._plan(triggers)
-        if len(wording) < 1000:
-            self._wordings[wording] = plan
-        return plan
-
     @functools.cached_property
-    def _without_digits(self) -> tuple[Any, list[int]]:
-        """A line that holds a literal still does when both lose their digits."""
-        literals = dict(enumerate(map(without_digits, self._index.literals)))
-        always = [trigger for trigger, text in literals.items() if not text]
-        worded = {trigger: text for trigger, text in literals.items() if text}
-        return stored_database("wordings", worded, literal_database), always
+    def _zeroed_literals(self) -> Any:
+        """A line that holds a literal still does when the digits of both become zeros."""
+        literals = (literal.encode().translate(_ZEROS).decode() for literal in self._index.literals)
+        return stored_database("shapes", dict(enumerate(literals)), literal_database)
 
     def _plan(self, triggers: tuple[int, ...]) -> Plan:
         if len(self._plans) > _MOST_PLANS:
@@ -200,6 +185,14 @@ class Sieve:
 @functools.lru_cache(256)
 def _matcher(patterns: tuple[str, ...]) -> Any:
     return any_of(map(for_raw_lines, patterns))
+
+
+@functools.lru_cache(256)
+def _blind_matchers(patterns: tuple[str, ...]) -> list[Any]:
+    return [
+        _matcher(tuple(blind_to_digits(pattern, wider=wider) for pattern in patterns))
+        for wider in (True, False)
+    ]
 
 
 def _pattern_database(patterns: dict[int, str]) -> Any:

@@ -49,3 +49,11 @@ def test_with_whole_patterns_in_place_of_noisy_literals(kb, examples, plain):
 )
 def test_only_anchors_are_widened_for_raw_lines(pattern, line, matches):
     assert bool(compiled(for_raw_lines(pattern)).search(line)) == matches
+
+
+@pytest.mark.parametrize("digit", b"017")
+def test_line_by_line_tells_apart_lines_that_differ_only_in_digits(digit, kb, examples):
+    text = examples.translate(bytes.maketrans(b"0123456789", bytes([digit]) * 10)) + examples
+    sieve = Sieve(Index(kb))
+    sieve.note_yield(size=1 << 20, matching_lines=1 << 19)
+    assert list(sieve.candidates(text)) == list(Sieve(Index(kb)).candidates(text))
