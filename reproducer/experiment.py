@@ -3,9 +3,13 @@
 import sys
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
+from tvmdoctor.checks.environment.subjects.rpc import remote_fault
+from tvmdoctor.checks.probes.child.relay import Relay
+from tvmdoctor.checks.probes.snapshot import Remote
 from tvmdoctor.checks.targets import Target
+from tvmdoctor.kb.results import Observation
 from tvmdoctor.reproducer.launcher import Launcher, Outcome
 from tvmdoctor.reproducer.recorded_trial import RecordedTrial
 from tvmdoctor.reproducer.stages import prerequisites, with_prerequisites
@@ -47,6 +51,7 @@ class Experiment:
             "target_config": target.as_config(),
             "tracker": settings.tracker,
             "server": settings.server,
+            "relay": None,
             "key": settings.key,
             "may_run_here": True,
             "may_use_tracker": True,
@@ -59,8 +64,7 @@ class Experiment:
         """One child runs as many stages as it can. After a failure a fresh one goes on."""
         while pending := self._pending():
             stages = with_prerequisites(pending, self.settings.remote)
-            job = self._job | {"stages": stages}
-            results = self._launcher.run(self.settings.python, job, self._label)
+            results = self._launch(self._job | {"stages": stages})
             for outcome in results:
                 # A stage that is repeated for another's sake counts only if it fails this time.
                 if outcome.stage not in self.outcomes or outcome.broke:
@@ -87,6 +91,17 @@ class Experiment:
     @property
     def _label(self) -> str:
         return self.target.tag or self.target.kind
+
+    def _launch(self, job: dict[str, Any]) -> list[Outcome]:
+        settings = self.settings
+        if not settings.remote:
+            return self._launcher.run(settings.python, job, self._label)
+        with Relay(settings.tracker, settings.server, settings.timeout / 2, priority=1) as relay:
+            job = job | {"relay": relay.address}
+            results = self._launcher.run(settings.python, job, self._label)
+        if results[-1].broke and relay.visits:
+            _explain_connection(results[-1], relay.visits[-1])
+        return results
 
     def _note(self, stage: str, status: Any, detail: str) -> None:
         self.outcomes[stage] = Outcome(stage=stage, status=status, detail=detail)
@@ -151,3 +166,16 @@ class Experiment:
                 if other.detail == "needs run":
                     other.detail = reason
         self.outcomes["run"] = outcome
+
+
+def _explain_connection(outcome: Outcome, visit: dict[str, Any]) -> None:
+    """The child saw only the relay hang up. The relay knows which leg was broken."""
+    connecting = (outcome.last("doing") or "").startswith(("connecting to", "waiting for a free"))
+    if not visit["leg"] and connecting and visit["answers"] == 1 and outcome.status == "failed":
+        visit = visit | {"leg": "version"}
+    # A wait without end is reported as a hang.
+    if visit["leg"] not in ("", "queue", "silent") and outcome.stage in ("rpc", "tune", "replay"):
+        seen = remote_fault(convert(visit, Remote))
+        assert isinstance(seen, Observation)
+        outcome.status, outcome.detail, outcome.output = "failed", seen.evidence[0].text, ""
+        outcome.messages.append({"fault": {"rule": seen.rule, "values": seen.values}})

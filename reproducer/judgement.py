@@ -9,6 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tvmdoctor.checks.environment.own_output import diagnose_own_output
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.results import Evidence, Observation, Unexplained
@@ -78,7 +79,10 @@ def _at_most_warning(seen: Observation, kb: KnowledgeBase) -> Observation:
 
 def _diagnose(outcome: Outcome, text: str, kb: KnowledgeBase) -> Judgement:
     """The output is gone afterwards, so evidence names the stage and no line."""
-    diagnosis = diagnose_text(text, kb, name=outcome.stage, from_tvm=True)
+    if outcome.job.get("record"):  # The kernel is the user's.
+        diagnosis = diagnose_text(text, kb, name=outcome.stage, from_tvm=True)
+    else:
+        diagnosis = diagnose_own_output(text, kb, outcome.stage)
     for seen in diagnosis.observations:
         texts = (f"{outcome.stage}: {line.text}" for line in seen.evidence)
         seen.evidence = [Evidence(None, None, line) for line in dict.fromkeys(texts)]

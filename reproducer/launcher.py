@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tvmdoctor.checks.process.interpreter import not_a_python
 from tvmdoctor.checks.process.runner import ChildResult, Message, death_notice, run_child
 from tvmdoctor.kb.results import Status
 
@@ -47,6 +48,7 @@ class Outcome(Struct, kw_only=True):
 class Launcher:
     def __init__(self, folder: Path, on_step: Callable[[str], None] | None) -> None:
         self._folder, self._on_step = folder, on_step
+        self._has_started = False
 
     def run(self, python: str, job: dict[str, Any], label: str) -> list[Outcome]:
         """The outcomes of the job's stages, up to the one that ended the child. At least one."""
@@ -77,6 +79,11 @@ class Launcher:
             },
             on_message=show,
         )
+        # The first stage's marker is printed before anything else can fail. A later child that
+        # does not start is a result: the interpreter has shown that it is a Python.
+        if not (self._has_started or result.messages or _MARKER.search(result.output)):
+            raise not_a_python(python, result.output, result.timed_out)
+        self._has_started = True
         return _outcomes(result, job)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
-from tvmdoctor.checks.process.interpreter import Interpreter
+from tvmdoctor.checks.process.interpreter import Interpreter, not_a_python
 from tvmdoctor.checks.process.runner import ChildResult, run_child, run_together
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
@@ -18,6 +18,7 @@ from tvmdoctor.kb.rule import Proof, Rule
 
 DOES_NOT_APPLY = 77
 _FACTS = Path(__file__).parent / "child" / "proof_facts.py"
+_SERVICES = _FACTS.with_name("local_rpc.py")
 _IMPORT_SECONDS = 120
 
 
@@ -36,13 +37,15 @@ def prove(
     modules = {module for proof in rule.proofs for module in proof.modules}
     probe = run_child([interpreter.path, _FACTS, *modules], timeout=_IMPORT_SECONDS)
     if not probe.messages:
+        raise not_a_python(interpreter.path, probe.output, probe.timed_out)
+    if "version" not in probe.messages[-1]:
         step = Step(name="import", status=probe.status, seconds=probe.seconds)
         step.detail = "The proof needs a TVM that imports"
         report = _diagnosed(probe, "import", kb, None)
         report.steps = [step, *_skipped("import failed")]
         _leave_no_failure_silent(report, step)
     else:
-        version, found = probe.messages[0]["version"], probe.messages[0]["modules"]
+        version, found = probe.messages[-1]["version"], probe.messages[-1]["modules"]
         reasons = [obstacle(proof, version, found) for proof in rule.proofs]
         if None in reasons:
             announce(f"Running the proof of {rule.id}")
@@ -68,7 +71,10 @@ def obstacle(proof: Proof, version: str, modules: list[str]) -> str | None:
 
 def run_proof(rule: Rule, proof: Proof, python: str, version: str, kb: KnowledgeBase) -> Report:
     def run(fixed: bool) -> ChildResult:
-        files = {"proof.py": proof.source(fixed=fixed)}
+        files = {
+            "proof.py": proof.source(fixed=fixed),
+            _SERVICES.name: _SERVICES.read_text("utf-8"),
+        }
         return run_child([python, "proof.py"], timeout=proof.seconds, files=files)
 
     mistake, fix = run_together([functools.partial(run, fixed) for fixed in (False, True)])

@@ -30,7 +30,8 @@ def save_script(folder: Path, experiment: Experiment, outcome: Outcome) -> Path:
 
 
 def script_for(experiment: Experiment, outcome: Outcome) -> str:
-    actions, known = _actions(experiment, outcome), outcome.job | experiment.machine()
+    actions = _actions(experiment, outcome)
+    known = outcome.job | experiment.machine() | {"relay": None}
     definitions = definitions_for(actions, known)
     used = {field for definition in definitions for field in job_fields(definition)}
     lines: dict[type, list[str]] = {ast.Import: [], ast.ImportFrom: [], ast.Assign: []}

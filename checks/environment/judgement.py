@@ -47,9 +47,9 @@ def _checks() -> list[ModuleType]:
 
 
 def _diagnose(failure: Failure, kb: KnowledgeBase, judgement: Judgement) -> None:
-    from tvmdoctor.checks.logs.diagnosis import diagnose_text
+    from tvmdoctor.checks.environment.own_output import diagnose_own_output
 
-    diagnosis = diagnose_text(failure.text, kb, failure.name, from_tvm=True)
+    diagnosis = diagnose_own_output(failure.text, kb, failure.name)
     causes = [each for each in diagnosis.observations if kb.severity_of(each) == "error"]
     for cause in causes:
         lines = [Evidence(None, None, f"{failure.name}: {line.text}") for line in cause.evidence]

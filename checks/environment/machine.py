@@ -35,7 +35,9 @@ def mcpu(snapshot: Snapshot) -> str | None:
 
 
 def host_target(case: Case) -> str:
-    options = {"mtriple": triple(case.snapshot), "mcpu": mcpu(case.snapshot)}
+    options: dict[str, object] = {"mtriple": triple(case.snapshot), "mcpu": mcpu(case.snapshot)}
+    if not case.is_release("<0.9"):
+        options["num-cores"] = physical_cores(case.snapshot)  # MetaSchedule insists on it.
     if case.is_release("<0.7"):
         options = {"target": options.pop("mtriple"), **options}
     target = Target("llvm", {name: value for name, value in options.items() if value}, "")
@@ -46,6 +48,10 @@ def cores(snapshot: Snapshot) -> int | None:
     host = snapshot.host
     quota = host.cpu_quota and max(1, int(host.cpu_quota))
     return min((int(n) for n in (host.cores, host.allowed_cores, quota) if n), default=None)
+
+
+def physical_cores(snapshot: Snapshot) -> int | None:
+    return min(filter(None, (cores(snapshot), snapshot.cpu.physical_cores)), default=None)
 
 
 def memory(snapshot: Snapshot) -> int | None:

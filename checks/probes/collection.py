@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tvmdoctor.checks.probes.child.plan import Job, section_of, take_snapshot
+from tvmdoctor.checks.process.interpreter import not_a_python
 from tvmdoctor.checks.process.runner import ChildResult, Message, run_child, run_together
-from tvmdoctor.kb.errors import InputError
 
 CHILD = Path(__file__).parent / "child"
 OnStep = Callable[[str], None]
@@ -28,11 +28,8 @@ def collect(python: str, request: dict[str, Any], on_step: OnStep | None = None)
     together = functools.partial(run_together, workers=_MOST_AT_ONCE)
     snapshot = take_snapshot(request, functools.partial(_run_job, python, running), together)
     if "python" not in snapshot["host"]:
-        lines = snapshot["host"]["output"].strip().splitlines()
-        reason = "it gave no answer" if snapshot["host"]["status"] == "timed-out" else "no output"
-        raise InputError(
-            f"{python} does not work as Python 3.6 or newer: {lines[-1][:200] if lines else reason}"
-        )
+        host = snapshot["host"]
+        raise not_a_python(python, host["output"], host["status"] == "timed-out")
     return snapshot
 
 

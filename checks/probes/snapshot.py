@@ -228,6 +228,7 @@ class Queue(_Facts, kw_only=True):
     servers: int = 0
     free: int = 0
     pending: int = 0
+    proxied: bool = False  # `servers` leaves out those behind a proxy, which are not counted.
 
 
 class Tracker(_Facts, kw_only=True):
@@ -240,7 +241,7 @@ class Remote(_Facts, kw_only=True):
     key: str = ""
     address: str
     direct: bool = False
-    leg: str = ""  # As for the tracker, or key, or session.
+    leg: str = ""  # As for the tracker, or tracker, key, taken, version, stalled or session.
     error: str = ""
     devices: list[str] | None = None
 

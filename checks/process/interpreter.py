@@ -39,6 +39,13 @@ def choose_interpreter(requested: str | None = None) -> Interpreter:
     return Interpreter(sys.executable, "tvmdoctor's own; there is no python3 on PATH")
 
 
+def not_a_python(python: str, output: str, timed_out: bool) -> InputError:
+    """For a program that was given our code and never started it."""
+    lines = output.strip().splitlines()
+    reason = lines[-1][:200] if lines else "it gave no answer" if timed_out else "no output"
+    return InputError(f"{python} does not work as Python 3.6 or newer: {reason}")
+
+
 def _python_in(folder: str) -> str | None:
     names = ("bin/python", "Scripts/python.exe", "python.exe")
     candidates = (shutil.which(str(Path(folder, name).absolute())) for name in names)

@@ -1,6 +1,8 @@
 """Tells why LLVM rejects an mcpu: it belongs to another architecture, or is newer than LLVM."""
 
+import functools
 import re
+import sys
 from collections.abc import Mapping
 
 _CPUS = {
@@ -26,6 +28,21 @@ def look_up(values: Mapping[str, str]) -> dict[str, str] | None:
             "fits": "yes" if cpu == triple else "no",
         }
     return {}
+
+
+@functools.cache
+def this_cpu() -> str:
+    """LLVM's name for the CPU under the tool, or "". Only a log with -mcpu=native pays for it."""
+    import subprocess
+
+    # In a process of its own: a caller of the API may have loaded TVM's LLVM.
+    program = "import llvmlite.binding as llvm; print(llvm.get_host_cpu_name())"
+    try:
+        done = subprocess.run([sys.executable, "-Ic", program], capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    name = done.stdout.decode(errors="replace").strip()
+    return name if re.fullmatch(r"[\w.-]+", name) and name != "generic" else ""
 
 
 def _family(name: str, patterns: Mapping[str, str]) -> str | None:

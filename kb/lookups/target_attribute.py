@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Mapping
 
-_RENAMED = {"target": "mtriple"}
-_NO_LONGER_IN_TARGET = {
+RENAMED = {"target": "mtriple"}
+NO_LONGER_IN_TARGET = {
     "system-lib",
     "link-params",
     "runtime",
@@ -18,10 +18,10 @@ _NO_LONGER_IN_TARGET = {
 
 def look_up(values: Mapping[str, str]) -> dict[str, str]:
     name = values["name"]
-    if name in _NO_LONGER_IN_TARGET:
+    if name in NO_LONGER_IN_TARGET:
         return {"moved": "yes"}
-    if name in _RENAMED:
-        return {"meant": _RENAMED[name]}
+    if name in RENAMED:
+        return {"meant": RENAMED[name]}
     known = re.findall(r"[\w-]+", values.get("known", "").partition(". ")[0])
     close = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
     return {"meant": close[0]} if close else {}

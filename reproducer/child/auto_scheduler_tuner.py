@@ -62,5 +62,7 @@ def replay_auto_scheduler(job: Job) -> str:
     ansor, task = tvm_module("auto_scheduler"), job.search_task
     if ansor.load_best_record(AUTO_SCHEDULER_LOG, task.workload_key)[0] is None:
         raise Fault("the auto-scheduler did not find the record it wrote", "records-not-applied")
-    verify_matmul(job, tvm.build(*task.apply_best(AUTO_SCHEDULER_LOG), target=job.target))
+    with job.target:
+        module = tvm.build(*task.apply_best(AUTO_SCHEDULER_LOG), target=job.target)
+    verify_matmul(job, module)
     return "the auto-scheduler's best record matches numpy"

@@ -16,6 +16,7 @@ class Job(SimpleNamespace):
     target_config: Dict[str, Any]
     tracker: Optional[Address]
     server: Optional[Address]
+    relay: Optional[Address]  # The tool's way to those two; see checks/probes/child/relay.py.
     key: str
     may_run_here: bool  # False once running here has failed.
     may_use_tracker: bool  # False once the rpc stage has failed.

@@ -37,7 +37,8 @@ def has_meta_schedule(job: Job) -> bool:
 
 def build_tir(module: Any, target: Any, params: Any = None) -> Any:
     build = tvm.tirx.build if hasattr(tvm, "tirx") else getattr(tvm.tir, "build", tvm.build)
-    return build(module, target=target)
+    with target:  # The CUDA compiler takes its arch from the target in scope.
+        return build(module, target=target)
 
 
 def tuning_target(job: Job) -> Any:

@@ -13,13 +13,17 @@ def is_installed(module: str) -> bool:
         return False
 
 
+def tell(**facts: object) -> None:
+    with open(os.environ["TVMDOCTOR_RESULTS"], "a") as results:
+        results.write(json.dumps(facts) + "\n")
+
+
 def main() -> None:
+    tell(started=True)
     sys.path.pop(0)  # This folder's files must not shadow the user's packages.
     import tvm
 
-    facts = {"version": tvm.__version__, "modules": list(filter(is_installed, sys.argv[1:]))}
-    with open(os.environ["TVMDOCTOR_RESULTS"], "a") as results:
-        results.write(json.dumps(facts) + "\n")
+    tell(version=tvm.__version__, modules=list(filter(is_installed, sys.argv[1:])))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ def run_relax_model(job: Job) -> str:
         module = relax.transform.MetaScheduleApplyDatabase(DATABASE)(matmul_model())
     if "is_scheduled" not in module["matmul_of"].script():
         raise Fault("MetaScheduleApplyDatabase left the model untuned", "records-not-applied")
-    executable = relax.build(module, job.tuning_target)
+    with job.tuning_target:
+        executable = relax.build(module, job.tuning_target)
     if job.tunes_remotely:
         return "a Relax model builds with it"
     device, inputs = device_of(job.device_name), matmul_inputs()

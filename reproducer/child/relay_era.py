@@ -22,7 +22,9 @@ def build_with_te(job: Job) -> str:
         schedule[c].vectorize(inner)  # So that it uses the instructions that the target claims.
         if not job.is_cross:
             schedule[c].parallel(outer)  # An emulated kernel has no thread pool.
-    job.module, job.entry = tvm.build(schedule, [a, b, c], target=job.target, name=KERNEL), KERNEL
+    with job.target:  # The CUDA compiler takes its arch from the target in scope.
+        job.module = tvm.build(schedule, [a, b, c], target=job.target, name=KERNEL)
+    job.entry = KERNEL
     return "c = 3a + b, from a TE schedule"
 
 

@@ -3,42 +3,41 @@
 import os
 import socket
 import time
-from typing import Any, Tuple
+from typing import Any, Dict, List, Tuple
 
 from .channel import announce
 from .compat import device_of, tvm_module
 from .job import Fault, Job, Skip
+from .local_rpc import start_server, start_tracker
 from .stages import call_kernel, time_kernel
 from .targets import obstacle
 
 LOOPBACK, OWN_KEY = "127.0.0.1", "tvmdoctor"
 
 
-def free_ports() -> Tuple[int, int]:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        first = min(probe.getsockname()[1], 65400)
-    return first, first + 100
-
-
 def own_tracker(job: Job) -> Tuple[str, int, str]:
     """TVM's defaults, and AutoTVM's LocalRunner, would listen on every interface."""
     if not job.own_farm:
         announce("starting a tracker on " + LOOPBACK)
-        tracker = tvm_module("rpc.tracker").Tracker(LOOPBACK, *free_ports(), silent=True)
+        tracker = start_tracker(silent=True)
         announce("starting an RPC server on " + LOOPBACK)
-        server_class = tvm_module("rpc.server").Server
         # A server that is forked from this process would inherit a dead thread pool. A session
         # that is forked from the server cannot use CUDA if merely importing TVM started it.
-        wanted = ("use_popen", "no_fork") if job.is_gpu else ("use_popen",)
-        accepted = server_class.__init__.__code__.co_varnames
-        options = {name: True for name in wanted if name in accepted}
-        address = (LOOPBACK, tracker.port)
-        server = server_class(
-            LOOPBACK, *free_ports(), key=OWN_KEY, tracker_addr=address, silent=True, **options
+        server = start_server(
+            key=OWN_KEY,
+            tracker_addr=(LOOPBACK, tracker.port),
+            silent=True,
+            use_popen=True,
+            no_fork=job.is_gpu,
         )
         job.own_farm = (tracker, server)
     return LOOPBACK, job.own_farm[0].port, OWN_KEY
+
+
+def keys_of(server: Dict[str, Any]) -> List[str]:
+    """A proxy registers once for all its devices, as server:proxy[a,b]."""
+    key = str(server["key"].partition(":")[2])
+    return key[len("proxy[") : -1].split(",") if key.startswith("proxy[") else [key]
 
 
 def users_tracker(job: Job) -> Tuple[str, int, str]:
@@ -53,10 +52,9 @@ def users_tracker(job: Job) -> Tuple[str, int, str]:
         raise Fault("{}:{}: {}".format(host, port, error), "tracker-unreachable", **where) from None
     client = tvm_module("rpc").connect_tracker(host, port)
     for _ in range(10):  # A server may be between two registrations.
-        servers = client.summary()["server_info"]
-        keys = sorted({server["key"].partition(":")[2] for server in servers})
+        keys = sorted({key for each in client.summary()["server_info"] for key in keys_of(each)})
         if job.key in keys:
-            return host, port, job.key
+            return (job.relay[0], job.relay[1], job.key) if job.relay else (host, port, job.key)
         time.sleep(0.1)
     text = "the tracker has no server with key {}; its keys: {}"
     raise Fault(text.format(job.key, ", ".join(keys) or "none"), "rpc-key-unknown", **where)
@@ -109,5 +107,6 @@ def run_on_users_server(job: Job) -> str:
     assert job.server
     host, port = job.server
     announce("connecting to the RPC server at {}:{}".format(host, port))
-    session = tvm_module("rpc").connect(host, port, job.key, int(job.timeout) + 5)
+    address, key = (job.relay, "direct#" + job.key) if job.relay else (job.server, job.key)
+    session = tvm_module("rpc").connect(*address, key, int(job.timeout) + 5)
     return "{}:{}: {}".format(host, port, run_in_session(job, session))

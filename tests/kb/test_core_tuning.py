@@ -1,20 +1,22 @@
 """Tuning and RPC failures, provoked on real TVM 0.9, explained, and mended as advised."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 
 from tests.support.cli import advice, tvmdoctor, tvmdoctor_json
 from tests.support.environments import interpreter
+from tvmdoctor.reproducer.launcher import CHILD_CODE
 
 pytestmark = pytest.mark.slow
 
 # LocalRunner would listen on every interface, so this starts a tracker and a server of its own.
 TUNING = """
-import atexit, sys
-from tvm import autotvm, rpc, te
-from tvm.rpc.tracker import Tracker
+import sys
+from tvm import autotvm, te
+from local_rpc import start_server, start_tracker
 
 @autotvm.template("demo/add")
 def add(n):
@@ -26,10 +28,8 @@ def add(n):
         cfg.raise_error("Too large factor for unrolling")
     return te.create_schedule(B.op), [A, B]
 
-tracker = Tracker("127.0.0.1", silent=True)
-atexit.register(tracker.terminate)
-server = rpc.Server("127.0.0.1", key="board", tracker_addr=("127.0.0.1", tracker.port), silent=True)
-atexit.register(server.terminate)
+tracker = start_tracker(silent=True)
+server = start_server(key="board", tracker_addr=("127.0.0.1", tracker.port), silent=True)
 runner = autotvm.RPCRunner("board", "127.0.0.1", tracker.port, n_parallel=1, repeat=1, **RUNNER)
 option = autotvm.measure_option(autotvm.LocalBuilder(timeout=60, n_parallel=1), runner)
 tuner = autotvm.tuner.GridSearchTuner(autotvm.task.create("demo/add", (65536,), "llvm"))
@@ -41,6 +41,7 @@ sys.exit(0 if tuner.best_flops else 3)
 def run(folder, program):
     """Return the program's exit status. Its output is in output.log."""
     (folder / "program.py").write_text(program)
+    shutil.copy(CHILD_CODE / "local_rpc.py", folder)
     # A file, not a pipe: an RPC server's worker can outlive the program and hold a pipe open.
     with open(folder / "output.log", "w") as log:
         return subprocess.run(

@@ -1,11 +1,8 @@
-"""Running `tvmdoctor reproduce`, and the servers and broken tools that its tests set up."""
+"""Running `tvmdoctor reproduce`, and the broken tools that its tests set up."""
 
 import contextlib
 import json
 import os
-import signal
-import socket
-import subprocess
 import uuid
 
 import psutil
@@ -75,43 +72,3 @@ def at_startup(folder, code):
         f"import sys\nif sys.prefix.startswith({str(CACHE)!r}):\n    exec({code!r})\n"
     )
     return {"PYTHONPATH": folder / "site"}
-
-
-@contextlib.contextmanager
-def dead_address():
-    """A port of ours on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
-_FARM = """
-import random, time
-from tvm.rpc import connect_tracker, server, tracker
-ports = lambda: (lambda first: (first, first + 500))(random.randrange(20000, 30000))
-farm = tracker.Tracker("127.0.0.1", *ports(), silent=True)
-board = server.Server("127.0.0.1", *ports(), key="board", tracker_addr=("127.0.0.1", farm.port), silent=True)
-direct = server.Server("127.0.0.1", *ports(), key="desk", silent=True)
-while "board" not in connect_tracker("127.0.0.1", farm.port).summary()["queue_info"]:
-    time.sleep(0.1)
-print(farm.port, direct.port, flush=True)
-time.sleep(3600)
-"""
-
-
-@contextlib.contextmanager
-def farm(era, folder):
-    """Yield the addresses of a real tracker with the key board, and of a server with the key desk."""
-    process = subprocess.Popen(
-        [interpreter(era), "-c", _FARM],
-        env=os.environ | {"TMPDIR": str(folder)},
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    )
-    try:
-        yield [f"127.0.0.1:{port}" for port in process.stdout.readline().split()]
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        process.stdout.close()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.reproducer.running import Result, at_startup, path_with, program, reproduce
-from tests.support.cli import TVMDOCTOR, require_program
+from tests.support.cli import TVMDOCTOR, require_program, tvmdoctor
 from tests.support.environments import Unavailable, interpreter
 from tvmdoctor.checks.process.runner import run_child
 
@@ -179,6 +179,33 @@ def test_an_import_that_hangs(tmp_path):
         tmp_path, "no-tvm", "--stage", "build", "--timeout", "3", env={"PYTHONPATH": tmp_path}
     )
     assert_fails(result, "import", "import-hangs", "timed-out")
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments"), [("sleep 600", ["--timeout", "1"]), ("true", ["nothing-to-export"])]
+)
+def test_a_program_that_is_no_python(tmp_path, body, arguments):
+    done = tvmdoctor("reproduce", "--python", program(tmp_path, "python", body), *arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "does not work as Python 3.6 or newer" in done.stderr
+
+
+# TVM's CUDA compiler reads its arch from the target in scope. Without a driver it is never called.
+IN_SCOPE = """
+import tvm
+for owner in (tvm, tvm.tirx):
+    def build(*arguments, real=owner.build, **options):
+        assert options["target"] == "llvm" or tvm.target.Target.current(), "no target in scope"
+        return real(*arguments, **options)
+    owner.build = build
+"""
+
+
+def test_kernels_are_built_inside_the_targets_scope(tmp_path):
+    env, target = at_startup(tmp_path, IN_SCOPE), '{"kind": "llvm"}'
+    assert reproduce(tmp_path, "0.27", "--stage", "build", env=env).code == 0
+    done = tvmdoctor("check", "--python", interpreter("0.27"), "--target", target, env=env)
+    assert done.returncode == 0, done.stdout
 
 
 def test_no_tvm(tmp_path):

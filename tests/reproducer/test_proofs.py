@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import sys
 
 import pytest
@@ -44,6 +45,12 @@ def test_the_mistake_fails_as_diagnosed_and_the_fix_passes(rule, proof, era, kb,
     is_warm = all(can_start_warm(proof.source(fixed=fixed)) for fixed in (False, True))
     report = run_proof(rule, proof, str(warm(era) if is_warm else interpreter(era)), era, kb)
     assert [step.status for step in report.steps] == ["passed", "passed"], report.steps
+
+
+def test_no_proof_starts_a_service_on_tvms_shared_ports():
+    """Both versions run at once, beside the user's own servers. local_rpc finds a free port."""
+    starts = re.compile(r"\b(Server|Tracker|Proxy|LocalRPCMeasureContext|autotvm\.LocalRunner)\(")
+    assert [rule.id for rule, proof in PROOFS if starts.search(proof.source(fixed=True))] == []
 
 
 def test_every_proof_applies_to_a_tested_era():

@@ -12,7 +12,7 @@ from tvmdoctor.checks.environment.case import (
     seen,
     step,
 )
-from tvmdoctor.checks.probes.snapshot import Remote, Rpc, Tracker
+from tvmdoctor.checks.probes.snapshot import Queue, Remote, Rpc, Tracker
 from tvmdoctor.kb.errors import did_you_mean
 from tvmdoctor.kb.results import Observation, Severity, Table
 
@@ -56,7 +56,7 @@ def _tracker(case: Case, tracker: Tracker) -> Results:
         else:
             yield seen("tracker-unreachable", line, address=address)
         return
-    live = [queue for queue in tracker.queues if queue.servers or queue.free]
+    live = [queue for queue in tracker.queues if queue.servers or queue.free or queue.proxied]
     wanted = [queue for queue in live if key in (None, queue.key)]
     keys = [queue.key for queue in live]
     yield step("tracker", bool(wanted), f"{address}, keys: {', '.join(keys) or 'none'}")
@@ -68,14 +68,19 @@ def _tracker(case: Case, tracker: Tracker) -> Results:
     for queue in wanted:
         if not queue.free:
             line = f"{plural(queue.servers, 'server')}, none free; {queue.pending} waiting."
+            if queue.proxied:
+                line = (
+                    "Its devices are behind a proxy, and none is free: they are busy or have left."
+                )
             severity: Severity = "warning" if key else "info"
             yield seen("rpc-servers-busy", line, severity=severity, subject=f"Key {queue.key}")
-    rows = [
-        [queue.key, *map(str, (queue.free, max(0, queue.servers - queue.free), queue.pending))]
-        for queue in tracker.queues
-    ]
+    rows = [[each.key, str(each.free), _busy(each), str(each.pending)] for each in tracker.queues]
     if rows:
         yield Table(title="Tracker", columns=["key", "free", "busy", "waiting"], rows=rows)
+
+
+def _busy(queue: Queue) -> str:
+    return "not known (proxy)" if queue.proxied else str(max(0, queue.servers - queue.free))
 
 
 def _remotes(case: Case, rpc: Rpc) -> Results:
@@ -84,8 +89,9 @@ def _remotes(case: Case, rpc: Rpc) -> Results:
     rows, good = [], 0
     for remote in sorted(rpc.remotes, key=lambda remote: (remote.key, remote.address)):
         if remote.leg:
-            yield _fault(remote)
-            state = f"failed: {last_line(remote.error)[:80]}"
+            yield remote_fault(remote)
+            reason = "another TVM version" if remote.leg == "version" else last_line(remote.error)
+            state = f"failed: {reason[:80]}"
         elif remote.devices is None:
             state = "answers; listing its devices needs TVM here"
         else:
@@ -99,10 +105,17 @@ def _remotes(case: Case, rpc: Rpc) -> Results:
     yield step("remote", good == len(rows), f"{good} of {plural(len(rows), 'server')} usable")
 
 
-def _fault(remote: Remote) -> Observation | Failure:
+def remote_fault(remote: Remote) -> Observation | Failure:
     address = remote.address
     line = f"{address}: {last_line(remote.error)}"
-    if remote.leg == "silent":
+    if remote.leg == "tracker":
+        return seen("tracker-unreachable", f"It stopped answering: {remote.error}.")
+    if remote.leg == "taken":
+        return seen("rpc-proxy-key-taken", line)
+    if remote.leg == "version":
+        line = f"{address} starts a session, but this TVM cannot read its answer."
+        return seen("rpc-version-mismatch", line)
+    if remote.leg in ("silent", "stalled"):
         return seen("rpc-servers-busy", line, severity="error", subject=address)
     if remote.leg == "session":
         return Failure(name=address, text=remote.error, fallback=seen("rpc-server-died", line))

@@ -94,9 +94,9 @@ def _excess(case: Case, target: Target, device: Device) -> list[Observation]:
             lines.append(f"{option} is {options[option]}, and {device.name} allows {most}.")
             instead.append(f"{option}={most}")
     # Where the user names none, TVM takes the architecture from the device.
-    name = "mcpu" if case.device(target) == "rocm" else "arch"
+    name = "mcpu" if case.kind(target) in ("rocm", "nvptx") else "arch"
     arch = options.get(name) if target.tag or name in target.options else None
-    if arch and device.arch and not _runs_on(case, arch, device.arch):
+    if arch and device.arch and not _runs_on(case, target, arch, device.arch):
         lines.append(f"{name} is {arch}, and {device.name} is {device.arch}.")
         instead.append(f"{name}={device.arch}")
     if not lines:
@@ -105,11 +105,12 @@ def _excess(case: Case, target: Target, device: Device) -> list[Observation]:
     return [seen("target-exceeds-device", *lines, device=kind, target=target.text, instead=better)]
 
 
-def _runs_on(case: Case, arch: str, device: str) -> bool:
+def _runs_on(case: Case, target: Target, arch: str, device: str) -> bool:
     if device.startswith("gfx"):
         return arch == device
     wanted, has = number_in(arch), number_in(device)
     if arch.endswith("a"):
         return wanted == has
-    # A cubin runs only within its generation. PTX, which nvcc embeds too, runs on any later GPU.
-    return wanted <= has and (wanted // 10 == has // 10 or not case.uses_nvrtc)
+    # PTX runs on any later GPU. From 0.9 TVM keeps only a cubin, which stays in its generation.
+    is_ptx = case.kind(target) == "nvptx" or case.is_release("<0.9")
+    return wanted <= has and (is_ptx or wanted // 10 == has // 10)

@@ -7,7 +7,7 @@ from tvmdoctor.checks.probes.child.machines import arch_of, system_of
 from tvmdoctor.checks.probes.questions import PLAIN_TARGETS
 from tvmdoctor.checks.probes.snapshot import Trial
 from tvmdoctor.checks.targets import Target
-from tvmdoctor.kb.lookups import mcpu
+from tvmdoctor.kb.lookups import mcpu, target_string
 from tvmdoctor.kb.results import Status
 
 ORDER = 70
@@ -52,7 +52,8 @@ def _syntax(case: Case, target: Target, trial: Trial) -> Results:
         elif target.is_json:
             yield seen("target-syntax", error, f"It accepts {target.as_string()}", form="other")
         else:
-            yield seen("target-syntax", error, form="options", dictionary=target.as_json())
+            advice = target_string.advice_for(target.as_config())
+            yield seen("target-syntax", error, severity=None, form="options", **advice)
     for name in ("import", "describe"):
         if trial.failed(name):
             yield step("kernel", trial.steps[name].status, "could not be tried", target.text)

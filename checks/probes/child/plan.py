@@ -9,6 +9,8 @@ import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
 from .channel import Data
+from .relay import Relay
+from .rpc import remotes_of
 
 FORMAT = 1
 _KEPT_CHARACTERS = 8000  # Of the start of a text, and as many of its end.
@@ -55,8 +57,13 @@ def take_snapshot(request: Data, run_job: RunJob, run_together: RunTogether) -> 
     jobs.update({("targets", each["text"]): job("target", each) for each in request["targets"]})
     jobs.update({("needs", name): job("need", each) for name, each in request["needs"].items()})
     if request["tracker"] or request["rpc"]:
-        jobs["", "rpc"] = job("rpc", request["addresses"])
-    run_all(jobs)
+        asked = request["addresses"]
+        with Relay(asked["tracker"], asked["server"], request["timeout"] / 12, priority=0) as relay:
+            jobs["", "rpc"] = job("rpc", dict(asked, relay=relay.address))
+            run_all(jobs)
+        snapshot["rpc"]["remotes"] = remotes_of(relay.visits, snapshot["rpc"].pop("sessions", {}))
+    else:
+        run_all(jobs)
 
     # Experiments that only the first results can call for.
     jobs = {}

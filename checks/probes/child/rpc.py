@@ -1,202 +1,112 @@
 """A tracker and its servers, or one server. Every wait has a limit.
 
 The tracker is asked in its own protocol, because TVM's client retries for a minute and waits for
-ever for an unknown key. Sessions use TVM, and fall back on a bare handshake without it.
+ever for an unknown key. Sessions go through the relay, with TVM or else as a bare greeting.
 """
 
 import contextlib
 import importlib
-import json
-import socket
-import struct
 import threading
 import time
-from typing import Any, List, Tuple
+from typing import Any, List
 
-from . import kernel
+from . import kernel, wire
 from .channel import Data, report, step
 from .finder import prepare_import
 
-_SERVER_MAGIC, _TRACKER_MAGIC = 0xFF271, 0x2F271
-_REQUEST, _SUMMARY = 4, 6
-
-Address = Tuple[str, int]
-
-
-class _Broken(Exception):
-    """Its arguments are the leg (connect, silent, protocol or key) and what was seen."""
+_MOST_AT_ONCE = 24  # A process can hold 32 sessions.
 
 
 def probe(request: Data) -> None:
-    asked, patience = request["subject"], request["timeout"] / 6
+    asked, timeout = request["subject"], request["timeout"] / 6
     client = None
     if prepare_import(request):
         with step("import"):
             client = importlib.import_module("tvm.rpc")
-    # Only now, because a server takes back a key that is not used within seconds.
-    tickets: List[Data] = []
+    keys: List[str] = []
     with step("tracker"):
         if asked["tracker"]:
-            _ask_tracker(tuple(asked["tracker"]), request["key"], patience, tickets)
+            keys = _free_keys(asked["tracker"], request["key"], timeout)
+    # The tracker hands out servers in turn, so as many requests as free servers meet each once.
+    routes = ["{}#{}".format(number, key) for number, key in enumerate(keys)]
     if asked["server"]:
-        key = request["key"] or ""
-        tickets.append({"key": key, "address": asked["server"], "match": key, "direct": True})
-    for ticket in tickets:
-        ticket["kinds"] = ["cpu", *request["devices"]]
+        routes.append("direct#" + (request["key"] or ""))
+    sessions: Data = {}
     with step("sessions"):
-        _visit_all(client, tickets, patience)
+        for start in range(0, len(routes), _MOST_AT_ONCE):
+            _visit_all(client, routes[start : start + _MOST_AT_ONCE], request, sessions)
+            report(sessions={label: dict(session) for label, session in sessions.items()})
 
 
-def _connect(address: Address, patience: float) -> socket.socket:
+def remotes_of(visits: List[Data], sessions: Data) -> List[Data]:
+    """Join what the relay saw of each connection with what the probe found in its session."""
+    remotes = []
+    for visit in visits:
+        remote = {name: visit[name] for name in ("key", "address", "direct", "leg", "error")}
+        session = sessions.get(visit["label"], {})
+        if not visit["leg"]:
+            remote.update(session)
+            # The server started the session well, and this TVM could not read its answer.
+            if remote.pop("refused", False) and visit["answers"]:
+                remote["leg"] = "version"
+        if visit["leg"] != "queue":  # Another client was faster.
+            remotes.append(remote)
+    return remotes
+
+
+def _free_keys(address: Any, key: str, timeout: float) -> List[str]:
+    """A key for each free server."""
     try:
-        return socket.create_connection(address, patience)
-    except OSError as error:
-        raise _Broken("connect", error.strerror or str(error)) from None
-
-
-def _receive(link: socket.socket, size: int) -> bytes:
-    data = b""
-    try:
-        while len(data) < size:
-            block = link.recv(min(size - len(data), 1 << 16))
-            if not block:
-                raise _Broken("protocol", "it closed the connection")
-            data += block
-    except socket.timeout:
-        raise _Broken("silent", "it accepts a connection, then says nothing") from None
-    except OSError as error:
-        raise _Broken("protocol", error.strerror or str(error)) from None
-    return data
-
-
-def _number(link: socket.socket) -> int:
-    return int(struct.unpack("<i", _receive(link, 4))[0])
-
-
-def _call(link: socket.socket, *message: Any) -> Any:
-    data = json.dumps(message).encode()
-    link.sendall(struct.pack("<i", len(data)) + data)
-    return json.loads(_receive(link, min(_number(link), 1 << 24)).decode())[1]
-
-
-def _ask_tracker(address: Any, key: str, patience: float, tickets: List[Data]) -> None:
-    try:
-        with _connect(address, patience) as link:
-            link.sendall(struct.pack("<i", _TRACKER_MAGIC))
-            if _number(link) != _TRACKER_MAGIC:
-                raise _Broken("protocol", "it does not speak the tracker's protocol")
-            queues = _queues(_call(link, _SUMMARY))
-            report(tracker={"queues": queues})
-            for queue in queues:
-                if key in (None, queue["key"]):
-                    _take_free_servers(link, queue, tickets)
-    except _Broken as broken:
+        with wire.connect(address, timeout) as link:
+            wire.greet_tracker(link)
+            queues = _queues(wire.ask_summary(link))
+    except wire.Broken as broken:
         report(tracker={"leg": broken.args[0], "error": broken.args[1]})
+        return []
+    report(tracker={"queues": queues})
+    wanted = [queue for queue in queues if key in (None, queue["key"])]
+    return [queue["key"] for queue in wanted for _ in range(queue.get("free", 0))]
 
 
 def _queues(summary: Data) -> List[Data]:
-    keys = [server["key"].partition(":")[2] for server in summary["server_info"]]
-    waiting = summary["queue_info"]
+    servers, waiting = summary["server_info"], summary["queue_info"]
+    proxied = {key for server in servers for key in wire.proxied_keys(server)}
+    keys = [each["key"].partition(":")[2] for each in servers if not wire.proxied_keys(each)]
     return [
-        dict(waiting.get(key, {}), key=key, servers=keys.count(key))
+        dict(waiting.get(key, {}), key=key, servers=keys.count(key), proxied=key in proxied)
         for key in sorted({*keys, *waiting})
     ]
 
 
-def _take_free_servers(link: socket.socket, queue: Data, tickets: List[Data]) -> None:
-    """Holding every free server at once is the only way to be sure of meeting each."""
-    link.settimeout(2)
-    for _ in range(queue.get("free", 0)):
-        try:
-            host, port, match = _call(link, _REQUEST, queue["key"], "", 0)
-        except _Broken:  # Another client was faster.
-            return
-        # After a wait that timed out, this may be the late answer to a request for another key.
-        key = match.rpartition(":")[0] or queue["key"]
-        tickets.append({"key": key, "address": [host, port], "match": match, "direct": False})
-
-
-def _visit_all(client: Any, tickets: List[Data], patience: float) -> None:
-    remotes = [
-        {
-            "key": ticket["key"],
-            "address": "{}:{}".format(*ticket["address"]),
-            "direct": ticket["direct"],
-            "leg": "silent",
-            "error": "no answer in {:.0f} seconds".format(patience),
-        }
-        for ticket in tickets
-    ]
-    report(remotes=remotes)
-    threads = [
-        threading.Thread(target=_visit, args=(client, ticket, remote, patience), daemon=True)
-        for ticket, remote in zip(tickets, remotes)
-    ]
+def _visit_all(client: Any, routes: List[str], request: Data, sessions: Data) -> None:
+    threads = []
+    for route in routes:
+        session = sessions[route.partition("#")[0]] = {}
+        arguments = (client, route, request, session)
+        threads.append(threading.Thread(target=_visit, args=arguments, daemon=True))
+        threads[-1].start()
+    deadline = time.monotonic() + request["timeout"] / 6
     for thread in threads:
-        thread.start()
-    deadline = time.time() + patience
-    for thread in threads:
-        thread.join(max(0, deadline - time.time()))
-    # TVM's connect has no time limit, so it cannot tell a dropped packet from a silent server.
-    knocks = [
-        threading.Thread(target=_knock, args=(ticket, remote, patience / 3), daemon=True)
-        for visit, ticket, remote in zip(threads, tickets, remotes)
-        if visit.is_alive()
-    ]
-    for thread in knocks:
-        thread.start()
-    for thread in knocks:
-        thread.join(patience)
-    report(remotes=[dict(remote) for remote in remotes])
+        thread.join(max(0, deadline - time.monotonic()))
 
 
-def _visit(client: Any, ticket: Data, remote: Data, patience: float) -> None:
-    failure = ""
-    if client:
-        try:
-            host, port = ticket["address"]
-            session = client.connect(host, port, ticket["match"], int(patience) + 5)
-        except Exception as error:
-            failure = str(error)
-        else:
-            _list_devices(session, ticket["kinds"], remote)
-            return
-    _knock(ticket, remote, patience / 2)
-    if failure and not remote["leg"]:
-        remote.update(leg="session", error=failure[-2000:])
-
-
-def _list_devices(session: Any, kinds: List[str], remote: Data) -> None:
-    remote.update(leg="session", error="it accepts a session, then stops answering")
-    devices = []
+def _visit(client: Any, route: str, request: Data, found: Data) -> None:
+    host, port = request["subject"]["relay"]
+    if client is None:
+        with contextlib.suppress(wire.Broken), wire.connect((host, port), 86400) as link:
+            wire.send(link, wire.as_number(wire.SERVER_MAGIC) + wire.as_text("client:" + route))
+            wire.receive_number(link)
+        return
+    found.update(leg="stalled", error="it accepts a session, then stops answering")
+    session, devices = None, []
     try:
-        for kind in kinds:
+        session = client.connect(host, port, route, int(request["timeout"] / 6) + 5)
+        for kind in ("cpu", *request["devices"]):
             # A back end with no driver may raise instead of answering no.
             with contextlib.suppress(*([] if kind == "cpu" else [Exception])):
                 if kernel.device_of(session, kind).exist:
                     devices.append(kind)
     except Exception as error:
-        remote.update(error=str(error)[-2000:])
+        found.update(leg="session", error=str(error)[-2000:], refused=session is None)
     else:
-        remote.update(leg="", error="", devices=devices)
-
-
-def _knock(ticket: Data, remote: Data, patience: float) -> None:
-    """Find the broken leg with the handshake alone."""
-    if remote["leg"] == "session":
-        return
-    key = ("client:" + ticket["match"]).encode()
-    try:
-        with _connect(tuple(ticket["address"]), patience) as link:
-            link.sendall(struct.pack("<ii", _SERVER_MAGIC, len(key)) + key)
-            code = _number(link) - _SERVER_MAGIC
-        if code in (1, 2):
-            raise _Broken("key", "it does not accept the key '{}'".format(ticket["key"]))
-        if code:
-            raise _Broken("protocol", "it does not speak the server's protocol")
-    except _Broken as broken:
-        remote.update(leg=broken.args[0], error=broken.args[1])
-    except OSError as error:
-        remote.update(leg="protocol", error=str(error))
-    else:
-        remote.update(leg="", error="")
+        found.update(leg="", error="", devices=devices)

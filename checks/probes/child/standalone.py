@@ -20,6 +20,8 @@ _DEATHS = {"SIGSEGV": "Segmentation fault", "SIGILL": "Illegal instruction", "SI
 
 def main(request: Data) -> None:
     request["folders"] = [os.getcwd()]
+    # An orderly exit, so that RPC sessions are closed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     print("Probing {} ...".format(sys.executable), file=sys.stderr)
     print(json.dumps(take_snapshot(request, _run_job, _run_together), indent=1))
 

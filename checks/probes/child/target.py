@@ -42,10 +42,15 @@ def _describe(tvm: Any, target: Any, config: Data) -> Any:
     options = dict(target.attrs.items()) if hasattr(target, "attrs") else config
     kind = str(target.kind.name) if hasattr(target, "kind") else config["kind"]
     host = getattr(target, "host", None)
-    cpu_options = options if kind == "llvm" else {} if host is None else dict(host.attrs.items())
+    # The host's options decide which machine the module is for, even under an llvm target.
+    cpu_options = (
+        dict(host.attrs.items()) if host is not None else options if kind == "llvm" else {}
+    )
     triple = str(cpu_options.get("mtriple") or config.get("target") or "")
     shown = {name: str(options[name]) for name in ("arch", "mcpu") if name in options}
     shown.update({name: str(int(options[name])) for name in _LIMITS if name in options})
+    if kind == "llvm":
+        shown["num-cores"] = str(int(options.get("num-cores", 0)))
     report(kind=kind, triple=triple, options=shown)
     if kind == "llvm":
         features = [str(name)[1:] for name in options.get("mattr", ()) if str(name)[:1] == "+"]
@@ -61,7 +66,8 @@ def _is_foreign(triple: str) -> bool:
 
 
 def _try_kernel(tvm: Any, target: Any, kind: str, triple: str, request: Data) -> None:
-    with step("build") as built:
+    # TVM's CUDA compiler takes its arch from the target in scope, not from the one it is given.
+    with step("build") as built, target:
         module = kernel.build(tvm, target, kind in _gpus(request))
     if not built.passed or kind == "c":
         return

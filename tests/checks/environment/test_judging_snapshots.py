@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.checks.environment.clones import assert_first, rules, statuses, wording
+from tvmdoctor.checks.environment import own_output
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.errors import InputError
@@ -104,12 +105,64 @@ def test_a_target_that_cannot_work(kb, name, changes, target, rule, words):
     assert "failed" in statuses(report, target).values()
 
 
-def test_an_older_architecture_runs_from_the_ptx_that_nvcc_embeds(kb):
-    changes = {
-        "host/variables": {"TVM_CUDA_COMPILE_MODE": "nvcc"},
-        "toolchain/nvcc": {"version": "13.0"},
-    }
-    assert rules(check(kb, snapshot=altered(H100, changes), targets=["cuda -arch=sm_80"])) == []
+NVCC = {"host/variables": {"TVM_CUDA_COMPILE_MODE": "nvcc"}, "toolchain/nvcc": {"version": "13.0"}}
+SM_86 = NVCC | {"cuda/devices/0/arch": "sm_86"}
+GFX_1031 = {"host/rocm/archs": ["gfx1031"]}
+AS_GFX_1030 = GFX_1031 | {"host/variables": {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "target", "runs"),
+    [
+        (H100, SM_86, "cuda -arch=sm_75", False),
+        (H100, SM_86, "cuda -arch=sm_80", True),
+        (H100, SM_86, "cuda -arch=sm_89", False),
+        (H100, SM_86, "nvptx -mcpu=sm_75", True),
+        (H100, SM_86, "nvptx -mcpu=sm_89", False),
+        (JETSON, {"toolchain/nvcc": {"version": "10.2"}}, "cuda -arch=sm_35", True),  # 0.8: PTX.
+        (RADEON, GFX_1031, "rocm -mcpu=gfx1030", False),
+        (RADEON, AS_GFX_1030, "rocm -mcpu=gfx1030", True),
+        (RADEON, AS_GFX_1030, "rocm -mcpu=gfx1031", False),
+    ],
+)
+def test_which_architectures_a_gpu_runs(kb, name, changes, target, runs):
+    report = check(kb, snapshot=altered(name, changes), targets=[target])
+    assert ("target-exceeds-device" not in rules(report)) == runs
+
+
+@pytest.mark.parametrize(
+    ("name", "need", "target", "refused"),
+    [
+        (WHEEL, "tuning", "llvm", True),
+        (WHEEL, "tuning", '{"kind": "llvm", "num-cores": 4}', False),
+        (WHEEL, "tuning", "raspberry-pi/4b-aarch64", False),
+        (WHEEL, "relax", "llvm", False),
+        (OLD, "tuning", "llvm", False),  # AutoTVM does without.
+        (RADEON, "meta-schedule", "llvm", True),
+    ],
+)
+def test_metaschedule_needs_num_cores(kb, name, need, target, refused):
+    report = check(kb, snapshot=altered(name), targets=[target], needs=[need])
+    assert ("target-lacks-num-cores" in rules(report, "error")) == refused
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "TVMError: Cannot run module, architecture mismatch  module=aarch64-linux-gnu system=x86_64",
+        "AttributeError: module 'tvm' has no attribute 'nd'",
+    ],
+)
+def test_the_user_is_not_blamed_for_our_own_kernel(kb, error):
+    report = check(kb, snapshot=altered(WHEEL, {"tvm/steps/build": failed(error)}))
+    assert rules(report) == ["probe-failed"]
+    assert_first(report, "probe-failed", "tvmdoctor's own test program", error[-20:])
+
+
+def test_the_rules_that_are_kept_from_our_own_output_exist(kb):
+    assert [
+        rule for rule in own_output._CODE_RULES | own_output._INSTALL_RULES if rule not in kb
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -187,7 +240,7 @@ def test_the_projects_range_of_versions(kb, name, allowed, inside):
 
 def test_the_suggested_cpu_is_one_that_this_llvm_knows(kb):
     facts = examine(kb, snapshot=altered(OLD, {"cpu/name": "znver5"})).facts
-    assert facts["host_target"] == "llvm -mtriple=x86_64-linux-gnu -mcpu=core-avx2"
+    assert facts["host_target"] == "llvm -mtriple=x86_64-linux-gnu -mcpu=core-avx2 -num-cores=2"
 
 
 @pytest.mark.parametrize("status", ["crashed", "timed-out"])

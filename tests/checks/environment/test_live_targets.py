@@ -9,6 +9,7 @@ import pytest
 from tests.checks.environment.clones import checked, rules, statuses, wording
 from tests.support.cli import require_program
 from tests.support.environments import ERAS, Unavailable, interpreter
+from tvmdoctor.kb.lookups.mcpu import this_cpu
 from tvmdoctor.services.check import examine
 
 pytestmark = pytest.mark.slow
@@ -33,9 +34,41 @@ def test_a_healthy_install_passes_and_so_does_the_target_that_it_suggests(kb, er
     assert any(label.startswith("tvm: import") for label in labels)
     if era != "0.25":
         target = found.facts["host_target"]
-        report = checked(kb, interpreter(era), targets=[target])
+        report = checked(kb, interpreter(era), targets=[target], needs=["tuning"])
         assert report.findings == []
         assert "right answer" in detail(report, target, "kernel")
+
+
+@pytest.mark.parametrize("era", ["0.9", "0.27"])
+def test_a_host_for_another_machine_is_linked_and_not_run(kb, era):
+    require_program("aarch64-linux-gnu-g++")
+    target = '{"kind": "llvm", "host": {"kind": "llvm", "mtriple": "aarch64-linux-gnu"}}'
+    report = checked(kb, interpreter(era), targets=[target])
+    assert (report.findings, report.unexplained) == ([], [])
+    assert "cannot run here; links with" in detail(report, target, "kernel")
+
+
+def test_targets_that_metaschedule_refuses_and_one_that_is_native(kb):
+    gpu, tag, native = (
+        '{"kind": "cuda", "arch": "sm_86"}',
+        "nvidia/nvidia-a100",
+        "llvm -mcpu=native",
+    )
+    report = checked(kb, interpreter("0.27"), targets=[gpu, tag, native], needs=["tuning"])
+    refused = [step.target for step in report.steps if step.name == "tuning" and step.target]
+    assert refused == [gpu, native]
+    assert "max_threads_per_block" in finding(report, "target-lacks-gpu-limits")
+    assert f'"mcpu": "{this_cpu()}"' in finding(report, "target-syntax")
+    assert not any('"mcpu": "native"' in fix.text for each in report.findings for fix in each.fixes)
+
+
+def test_a_package_that_relay_imports_is_named(kb, clone):
+    broken = clone("0.9")
+    broken.patch("relay/__init__.py", (b"import os\n", b"import os, sklearn\n"))
+    report = checked(kb, broken.python, needs=["relay"])
+    assert "pip install" in finding(report, "optional-package-missing")
+    assert "scikit-learn" in finding(report, "optional-package-missing")
+    assert report.unexplained == []
 
 
 def test_targets_and_needs_on_current_tvm(kb, monkeypatch):
