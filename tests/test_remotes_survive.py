@@ -32,7 +32,7 @@ class Lab:
         farm.start("device", "tablet", self.proxy, self.gate)
 
     def wait_until_free(self):
-        all_free = dict.fromkeys(("board", "phone"), {"free": 1, "pending": 0})
+        all_free = {key: {"free": 1, "pending": 0} for key in ("board", "phone")}
         until(lambda: queues(self.tracker) == all_free, 30)
 
     def assert_serving(self):

@@ -5,7 +5,7 @@ reuse_addr, two services that start together can both bind one port, and the sec
 """
 
 import atexit
-import importlib
+import importlib.util
 import inspect
 import random
 from typing import Any

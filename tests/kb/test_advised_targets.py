@@ -81,6 +81,8 @@ def findings_for(sources, kb, era):
     for source, output in zip(sources, done.stdout.split("\n=== target\n")[1:], strict=True):
         diagnosis = diagnose_text(output, kb, from_tvm=True)
         found = [seen.rule for seen in diagnosis.observations if kb.severity_of(seen) != "info"]
+        if "arch" not in source:  # TVM asks the GPU, and there may be none here.
+            found = [rule for rule in found if rule != "cuda-arch-undetected"]
         # This vendor build's LLVM has few back ends, which is no fault of the advice.
         if era != "0.9" or "No available targets are compatible" not in output:
             yield source, found + [error.text for error in diagnosis.unexplained]

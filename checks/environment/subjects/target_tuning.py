@@ -5,7 +5,7 @@ from tvmdoctor.checks.environment import machine
 from tvmdoctor.checks.environment.case import Case, Results, number_in, seen, step
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.lookups.target_string import advice_for
-from tvmdoctor.kb.results import Observation
+from tvmdoctor.kb.results import Observation, Severity
 
 ORDER = 72
 _GPU_LIMITS = ("max_threads_per_block", "max_shared_memory_per_block")
@@ -17,7 +17,8 @@ def check(case: Case) -> Results:
     for target in case.questions.targets:
         if fault := _missing_cores(case, target) or _missing_gpu_limit(case, target):
             yield fault
-            yield step("tuning", "failed", "MetaSchedule refuses this target", target.text)
+            if fault.severity != "info":
+                yield step("tuning", "failed", "MetaSchedule refuses this target", target.text)
 
 
 def _uses_meta_schedule(case: Case) -> bool:
@@ -48,8 +49,9 @@ def _missing_gpu_limit(case: Case, target: Target) -> Observation | None:
     if trial is None or trial.kind not in GPU_KINDS:
         return None
     name = next((name for name in _GPU_LIMITS if name not in trial.options), None)
-    return (
-        seen("target-lacks-gpu-limits", f"{target.text} has no {name}.", name=name)
-        if name
-        else None
-    )
+    if name is None:
+        return None
+    # A bare kind, which is also what `--need cuda` means, asks only whether the device works.
+    severity: Severity = "error" if target.options or target.tag else "info"
+    line = f"{target.text} has no {name}."
+    return seen("target-lacks-gpu-limits", line, severity=severity, name=name)

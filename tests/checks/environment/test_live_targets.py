@@ -3,6 +3,7 @@
 import json
 import platform
 import shutil
+import subprocess
 
 import pytest
 
@@ -37,6 +38,11 @@ def test_a_healthy_install_passes_and_so_does_the_target_that_it_suggests(kb, er
         report = checked(kb, interpreter(era), targets=[target], needs=["tuning"])
         assert report.findings == []
         assert "right answer" in detail(report, target, "kernel")
+    if era == "0.27":  # MetaSchedule itself takes it.
+        program = kb["target-lacks-num-cores"].proofs[0].source(fixed=True)
+        before, usual, after = program.partition('{"kind": "llvm", "num-cores": 2}')
+        assert usual
+        subprocess.run([interpreter(era), "-c", before + target + after], check=True, timeout=300)
 
 
 @pytest.mark.parametrize("era", ["0.9", "0.27"])
