@@ -180,6 +180,15 @@ def test_an_interruption_in_mid_session(lab, command, number):
     lab.assert_serving()
 
 
+@newest
+def test_a_timeout_in_mid_session(lab):
+    arguments = ["--tracker", lab.tracker.address, "--timeout", "36"]
+    with lab.stalled():
+        found, _ = run("check", interpreter(lab.era), *arguments)
+    assert found == ["rpc-servers-busy"] * 2
+    lab.assert_serving()
+
+
 def test_a_timeout_in_the_queue_of_a_busy_server(lab):
     with connect((HOST, lab.desk.port), "desk") as holder:
         receive_greeting(holder)

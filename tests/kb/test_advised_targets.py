@@ -52,7 +52,7 @@ def is_expression(source):
 def advice(kb, era):
     """Each rule's fixes with no values, then as they are worded for its examples."""
     release = Releases.of_version(era)
-    logs = [REJECTED.format(target) for target in OLD_STYLE] if era != "0.9" else []
+    logs = [REJECTED.format(target) for target in OLD_STYLE]
     for rule in kb:
         for fix in rule.fixes:
             if Releases.parse(fix.tvm).overlaps(release):
@@ -64,7 +64,8 @@ def advice(kb, era):
             logs += [example.log for example in rule.examples]
     for log in logs:
         diagnosis = diagnose_text(log, kb)
-        if diagnosis.releases.overlaps(release):
+        too_new = era == "0.9" and "CLI target string form" in log
+        if diagnosis.releases.overlaps(release) and not too_new:
             for finding in conclude(diagnosis.observations, kb, releases=release):
                 yield from ((finding.rule, fix.text) for fix in finding.fixes)
 
@@ -81,7 +82,7 @@ def findings_for(sources, kb, era):
     for source, output in zip(sources, done.stdout.split("\n=== target\n")[1:], strict=True):
         diagnosis = diagnose_text(output, kb, from_tvm=True)
         found = [seen.rule for seen in diagnosis.observations if kb.severity_of(seen) != "info"]
-        if "arch" not in source:  # TVM asks the GPU, and there may be none here.
+        if '"arch"' not in source:  # TVM asks the GPU, and there may be none here.
             found = [rule for rule in found if rule != "cuda-arch-undetected"]
         # This vendor build's LLVM has few back ends, which is no fault of the advice.
         if era != "0.9" or "No available targets are compatible" not in output:
