@@ -194,9 +194,9 @@ def test_a_program_that_is_no_python(tmp_path, body, arguments):
 IN_SCOPE = """
 import tvm
 for owner in (tvm, tvm.tirx):
-    def build(*arguments, real=owner.build, **options):
-        assert options["target"] == "llvm" or tvm.target.Target.current(), "no target in scope"
-        return real(*arguments, **options)
+    def build(module, target, *rest, real=owner.build):
+        assert isinstance(target, str) or tvm.target.Target.current(), "no target in scope"
+        return real(module, target, *rest)
     owner.build = build
 """
 
