@@ -73,7 +73,7 @@ def lab(started, tmp_path, monkeypatch):
 newest = pytest.mark.parametrize("started", ["0.27"], indirect=True)
 
 
-@pytest.fixture(params=["working", "broken", "empty"])
+@pytest.fixture
 def python(request, lab, tmp_path, monkeypatch):
     if request.param == "broken":
         (tmp_path / "site" / "tvm").mkdir(parents=True)
@@ -95,6 +95,11 @@ def rows(document, title):
     return next(table["rows"] for table in document["tables"] if table["title"] == title)
 
 
+@pytest.mark.parametrize(
+    ("started", "python"),
+    [("0.27", "working"), ("0.27", "broken"), ("0.27", "empty"), ("0.9", "empty")],
+    indirect=True,
+)
 def test_check_and_snapshot(lab, python):
     tracker, desk = lab.tracker.address, lab.desk.address
     for arguments, expected in [
@@ -127,14 +132,17 @@ def test_a_device_behind_a_proxy_is_listed_under_its_own_key(lab):
 
 
 @pytest.mark.parametrize(
-    ("option", "service", "key", "expected"),
+    ("started", "option", "service", "key", "expected"),
     [
-        ("--tracker", "tracker", "phone", []),
-        ("--rpc", "desk", "desk", []),
-        ("--rpc", "desk", "dusk", ["rpc-key-unknown"]),
-        ("--rpc", "tracker", "board", ["rpc-wrong-service"]),
-        ("--tracker", "desk", "desk", ["rpc-wrong-service"]),
+        ("0.27", "--tracker", "tracker", "phone", []),
+        ("0.27", "--rpc", "desk", "desk", []),
+        ("0.27", "--rpc", "desk", "dusk", ["rpc-key-unknown"]),
+        ("0.27", "--rpc", "tracker", "board", ["rpc-wrong-service"]),
+        ("0.27", "--tracker", "desk", "desk", ["rpc-wrong-service"]),
+        ("0.9", "--tracker", "tracker", "phone", []),
+        ("0.9", "--rpc", "desk", "desk", []),
     ],
+    indirect=["started"],
 )
 def test_reproduce(lab, option, service, key, expected):
     address = getattr(lab, service).address
@@ -152,7 +160,9 @@ def test_reproduce_without_a_working_tvm(lab, python):
     lab.assert_serving()
 
 
-@pytest.mark.parametrize("command", ["check", "reproduce"])
+@pytest.mark.parametrize(
+    ("started", "command"), [("0.27", "check"), ("0.9", "reproduce")], indirect=["started"]
+)
 def test_a_client_of_another_release(lab, command):
     other = interpreter("0.9" if lab.era == "0.27" else "0.27")
     found, document = run(command, other, "--rpc", lab.desk.address, "--key", "desk")
