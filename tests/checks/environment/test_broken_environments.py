@@ -37,7 +37,7 @@ def test_a_checkout_on_the_path_instead_of_its_python_folder(kb, tmp_path, monke
 
 
 def test_the_unrelated_package_named_tvm(kb, clone):
-    """A stand-in with its layout: the real one is not installed, because it is a stranger's code."""
+    """A fake that owns a tvm module. The real tvm 1.0.0 installs only bin/tvm, and no module."""
     env = clone("no-tvm")
     env.tvm.mkdir()
     (env.tvm / "__init__.py").write_text("")
