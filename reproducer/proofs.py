@@ -15,6 +15,7 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Report, Step, Table, Unexplained
 from tvmdoctor.kb.rule import Proof, Rule
+from tvmdoctor.kb.text import shorten
 
 DOES_NOT_APPLY = 77
 _FACTS = Path(__file__).parent / "child" / "proof_facts.py"
@@ -106,7 +107,7 @@ def _judge_mistake(rule: Rule, result: ChildResult, outcome: Report) -> Step:
     first = outcome.findings[0] if outcome.findings else None
     if first and first.rule == rule.id:
         step.status = "passed"
-        step.detail = f"Shows the fault as diagnosed: {first.evidence[0].text[:200]}"
+        step.detail = f"Shows the fault as diagnosed: {shorten(first.evidence[0].text, 200)}"
     elif result.timed_out:
         step.status, step.detail = "timed-out", "It did not finish"
     elif result.returncode == 0 and not outcome.unexplained:
@@ -144,4 +145,4 @@ def _skipped(reason: str) -> list[Step]:
 
 
 def _last_line(result: ChildResult) -> str:
-    return "".join(result.transcript().strip().splitlines()[-1:])[:300] or "no output"
+    return shorten("".join(result.transcript().strip().splitlines()[-1:]), 300) or "no output"

@@ -2,7 +2,9 @@
 
 import ast
 import itertools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.reproducer.excerpts import definitions_for, job_fields
@@ -10,13 +12,14 @@ from tvmdoctor.reproducer.experiment import Experiment
 from tvmdoctor.reproducer.launcher import Outcome
 from tvmdoctor.reproducer.stages import prerequisites
 
+Hide = Callable[[Any], Any]  # Returns its plain data, redacted.
 # Earlier actions that no later one needs. The script states the target's properties as constants.
 _LEFT_OUT = ("describe_target", "import_tvm", "run_here", "run_emulated")
 
 
-def save_script(folder: Path, experiment: Experiment, outcome: Outcome) -> Path:
+def save_script(folder: Path, experiment: Experiment, outcome: Outcome, hide: Hide) -> Path:
     """Never replaces a file."""
-    text = script_for(experiment, outcome)
+    text = script_for(experiment, outcome, hide)
     for number in itertools.count(1):
         path = folder / f"tvm_{outcome.stage}_failure{f'_{number}' if number > 1 else ''}.py"
         try:
@@ -29,7 +32,7 @@ def save_script(folder: Path, experiment: Experiment, outcome: Outcome) -> Path:
     return path
 
 
-def script_for(experiment: Experiment, outcome: Outcome) -> str:
+def script_for(experiment: Experiment, outcome: Outcome, hide: Hide = lambda data: data) -> str:
     actions = _actions(experiment, outcome)
     known = outcome.job | experiment.machine() | {"relay": None}
     definitions = definitions_for(actions, known)
@@ -44,6 +47,10 @@ def script_for(experiment: Experiment, outcome: Outcome) -> str:
     if experiment.status("import") == "passed":
         header.append(f"Seen on {experiment.outcomes['import'].detail}.")
     settings = {name: value for name, value in (known | {"own_farm": None}).items() if name in used}
+    hidden = hide([header, settings])
+    if hidden[1] != settings:
+        hidden[0].append("Some settings below are redacted. Put your own in before you run this.")
+    header, settings = hidden
     main = [
         'if __name__ == "__main__":',
         "job = SimpleNamespace(",

@@ -8,10 +8,11 @@ from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.results import SEVERITIES, Evidence, Finding, Observation, Report, Step, Table
+from tvmdoctor.kb.text import shorten
 from tvmdoctor.reproducer.experiment import Experiment, Settings
 from tvmdoctor.reproducer.judgement import Examine, judge
 from tvmdoctor.reproducer.launcher import open_launcher
-from tvmdoctor.reproducer.standalone import save_script
+from tvmdoctor.reproducer.standalone import Hide, save_script
 
 _SHOWN_LINES = 60
 
@@ -23,6 +24,7 @@ def run_experiments(
     examine: Examine,
     save: Path | None = None,
     on_step: Callable[[str], None] | None = None,
+    hide: Hide = lambda data: data,
 ) -> Report:
     try:
         with open_launcher(on_step) as launcher:
@@ -44,7 +46,9 @@ def run_experiments(
         report.tables += _tables(experiment)
         report.notes += _notes(experiment)
     report.findings = sorted(findings.values(), key=lambda each: SEVERITIES.index(each.severity))
-    report.notes = list(dict.fromkeys(report.notes)) + (_save(save, experiments) if save else [])
+    report.notes = list(dict.fromkeys(report.notes)) + (
+        _save(save, experiments, hide) if save else []
+    )
     return report
 
 
@@ -81,7 +85,10 @@ def _tables(experiment: Experiment) -> Iterator[Table]:
             yield Table(
                 title=f"Output of the {outcome.stage} stage for {experiment.target.text}",
                 columns=["Last lines"],
-                rows=[[line[:500]] for line in outcome.output.strip().splitlines()[-_SHOWN_LINES:]],
+                rows=[
+                    [shorten(line, 500)]
+                    for line in outcome.output.strip().splitlines()[-_SHOWN_LINES:]
+                ],
                 verbose=True,
             )
 
@@ -97,9 +104,9 @@ def _notes(experiment: Experiment) -> Iterator[str]:
         yield f"The quick tune used {'; '.join(shortcuts)}. --full takes TVM's default path."
 
 
-def _save(folder: Path, experiments: list[Experiment]) -> list[str]:
+def _save(folder: Path, experiments: list[Experiment], hide: Hide) -> list[str]:
     notes = [
-        f"Wrote {save_script(folder, experiment, outcome)}, which repeats the failure."
+        f"Wrote {save_script(folder, experiment, outcome, hide)}, which repeats the failure."
         for experiment in experiments
         for outcome in experiment.outcomes.values()
         if outcome.broke and outcome.last("action")

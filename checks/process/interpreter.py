@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.text import shorten
 
 
 class Interpreter(Struct, frozen=True):
@@ -42,7 +43,7 @@ def choose_interpreter(requested: str | None = None) -> Interpreter:
 def not_a_python(python: str, output: str, timed_out: bool) -> InputError:
     """For a program that was given our code and never started it."""
     lines = output.strip().splitlines()
-    reason = lines[-1][:200] if lines else "it gave no answer" if timed_out else "no output"
+    reason = shorten(lines[-1], 200) if lines else "it gave no answer" if timed_out else "no output"
     return InputError(f"{python} does not work as Python 3.6 or newer: {reason}")
 
 

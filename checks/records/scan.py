@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tvmdoctor.checks.records.formats import Format, Task, Workload
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.reader import Kind, Reader
+from tvmdoctor.kb.text import shorten
 
 MOST_DAMAGE = 1000
 # A graph-level log has a record for each tuned operator of each run; a longer file is not one.
@@ -79,8 +80,10 @@ def _excerpt(data: bytes, kind: Kind) -> str:
     if kind is Kind.NUL_BYTES:
         return f"{data.count(0):,} of them"
     if kind is Kind.CUT_SHORT:
-        return f"{len(data):,} bytes, ending {data[-_EXCERPT:].decode(errors='replace')}"
-    return data[: 2 * _EXCERPT].decode(errors="replace") + "..." * (len(data) > 2 * _EXCERPT)
+        end = data[-2 * _EXCERPT :].decode(errors="replace")
+        end = shorten(end, _EXCERPT, max(0, len(end) - _EXCERPT)).removeprefix("...")
+        return f"{len(data):,} bytes, ending {end}"
+    return shorten(data[: 4 * _EXCERPT].decode(errors="replace"), 2 * _EXCERPT)
 
 
 class Placed(NamedTuple):

@@ -9,6 +9,7 @@ from tvmdoctor.checks.records.formats import Task, compact
 from tvmdoctor.checks.records.hardware import Hardware, hardware_in
 from tvmdoctor.checks.records.scan import Figures, Scan
 from tvmdoctor.kb.results import Table
+from tvmdoctor.kb.text import shorten
 
 SHOWN_ROWS = 25
 _FEWEST_ROWS = 4
@@ -38,7 +39,7 @@ def describe_workload(name: str, arguments: Sequence[Any]) -> str:
         name = name[:8]  # The auto-scheduler's hash of a computation.
     tensors = [item[1] for item in arguments if is_tensor(item)]
     words = " ".join(describe_argument(item) for item in tensors or arguments)
-    return f"{name} {words if len(words) <= 80 else words[:77] + '...'}".strip()
+    return f"{name} {shorten(words, 80)}".strip()
 
 
 def describe_argument(item: Any) -> str:

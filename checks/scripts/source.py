@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Evidence
-from tvmdoctor.kb.text import read_text, straighten
+from tvmdoctor.kb.text import read_text, shorten, straighten
 
 LARGEST_CODE = 2 << 20  # A syntax tree takes about a hundred times the room of its text.
 LONGEST_EXCERPT = 200
@@ -44,7 +44,7 @@ class Source:
     def evidence(self, node: ast.expr | ast.stmt | ast.alias | ast.keyword) -> Evidence:
         line = self.lines[node.lineno - 1]
         text = line.text.strip()
-        text = text if len(text) <= LONGEST_EXCERPT else text[:LONGEST_EXCERPT] + "..."
+        text = shorten(text, LONGEST_EXCERPT)
         return Evidence(str(self.path), line.number, line.label + text)
 
     def evidence_lines(

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvmdoctor.checks.targets.target import Target
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.text import straighten
+from tvmdoctor.kb.text import shorten, straighten
 
 LONGEST = 20_000
 _KIND = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
@@ -36,7 +36,7 @@ def parse_target(text: str) -> Target:
         return _from_config(_decode(text), text) if text.startswith("{") else _from_words(text)
     except ValueError as error:
         shown = " ".join(text.split())
-        shown = shown if len(shown) <= 80 else shown[:77] + "..."
+        shown = shorten(shown, 80)
         raise InputError(f"target '{shown}': {error}") from None
 
 
@@ -91,13 +91,13 @@ def _options(words: list[str]) -> dict[str, Any]:
         word = pending.pop()
         name, equals, value = word.lstrip("-").partition("=")
         if not (word.startswith("-") and _OPTION_NAME.fullmatch(name)):
-            raise ValueError(f"{word[:40]!r} is not an option like -mcpu=NAME")
+            raise ValueError(f"{shorten(word, 40)!r} is not an option like -mcpu=NAME")
         if not equals:
             value = pending.pop() if pending and not pending[-1].startswith("-") else "1"
         if not value:
-            raise ValueError(f"-{name[:40]} has no value")
+            raise ValueError(f"-{shorten(name, 40)} has no value")
         if name in options or name == "kind":
-            raise ValueError(f"{name[:40]} is given twice")
+            raise ValueError(f"{shorten(name, 40)} is given twice")
         options[name] = _typed(name, value)
     return options
 

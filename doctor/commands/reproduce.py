@@ -8,6 +8,7 @@ from typer import Argument, Option
 from tvmdoctor.commands import options
 from tvmdoctor.commands.invocation import Invocation
 from tvmdoctor.render.progress import show_progress
+from tvmdoctor.render.redaction import redact_data
 
 
 def command(
@@ -16,6 +17,7 @@ def command(
     ] = None,
     python: options.PythonOption = None,
     target: options.TargetOption = None,
+    need: options.NeedOption = None,
     tracker: options.TrackerOption = None,
     rpc: options.RpcOption = None,
     key: options.KeyOption = None,
@@ -65,6 +67,7 @@ def command(
             rule=rule,
             python=python,
             targets=target or configured,
+            needs=need or (),
             tracker=tracker,
             rpc=rpc,
             key=key,
@@ -73,6 +76,7 @@ def command(
             stages=stage or (),
             full=full,
             timeout=timeout,
+            hide=redact_data if redact else lambda data: data,
             on_step=progress.step,
         )
     invocation.finish(report)

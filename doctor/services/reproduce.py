@@ -4,18 +4,25 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from tvmdoctor.checks.probes.questions import ask, check_timeout
 from tvmdoctor.checks.process.interpreter import choose_interpreter
 from tvmdoctor.checks.targets import parse_target
 from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.results import Report
+from tvmdoctor.kb.results import SEVERITIES, Report
 from tvmdoctor.reproducer.experiment import Settings
-from tvmdoctor.reproducer.judgement import Environment
 from tvmdoctor.reproducer.recorded_trial import read_trial
 from tvmdoctor.reproducer.stages import select_stages
+from tvmdoctor.reproducer.standalone import Hide
 from tvmdoctor.reproducer.summary import run_experiments
+
+if TYPE_CHECKING:
+    from tvmdoctor.services.check import Examination
 
 QUICK_TIMEOUT, FULL_TIMEOUT = 90.0, 600.0
 
@@ -26,6 +33,7 @@ def reproduce(
     rule: str | None = None,
     python: str | None = None,
     targets: Sequence[str] = (),
+    needs: Sequence[str] = (),
     tracker: str | None = None,
     rpc: str | None = None,
     key: str | None = None,
@@ -34,17 +42,21 @@ def reproduce(
     stages: Sequence[str] = (),
     full: bool = False,
     timeout: float | None = None,
+    hide: Hide = lambda data: data,
     on_step: Callable[[str], None] | None = None,
 ) -> Report:
-    """`timeout` is the longest that a stage may go without progress, in seconds."""
+    """`timeout` is the longest that a stage may go without progress, in seconds.
+
+    `hide` redacts what the saved scripts say of the user.
+    """
     interpreter = choose_interpreter(python)
     if rule is not None:
-        if any((targets, tracker, rpc, key, record, save, stages, full, timeout)):
+        if any((targets, needs, tracker, rpc, key, record, save, stages, full, timeout)):
             raise InputError("a rule's proof sets up its own case, so it takes only --python")
         from tvmdoctor.reproducer.proofs import prove
 
         return prove(kb.named(rule), interpreter, kb, on_step)
-    addresses = ask(tracker=tracker, rpc=rpc, key=key).addresses
+    addresses = ask(needs=needs, tracker=tracker, rpc=rpc, key=key).addresses
     _check_options(tracker, rpc, key, timeout)
     if record is not None and (full or len(targets) > 1):
         raise InputError(
@@ -69,15 +81,33 @@ def reproduce(
     parsed = [parse_target(text) for text in texts]
 
     @functools.cache
-    def examine() -> Environment:
+    def examine() -> "Examination":
         from tvmdoctor.services import check
 
-        return check.examine(kb, python=settings.python, timeout=settings.timeout, on_step=on_step)
+        return check.examine(
+            kb, python=settings.python, needs=needs, timeout=settings.timeout, on_step=on_step
+        )
 
     folder = None if save is None else Path(save)
-    report = run_experiments(parsed, settings, kb, examine, folder, on_step)
+    report = run_experiments(parsed, settings, kb, examine, folder, on_step, hide)
+    if needs:
+        _add_needs(report, needs, examine(), kb)
     report.notes.insert(0, interpreter.describe() + ".")
     return report
+
+
+def _add_needs(
+    report: Report, needs: Sequence[str], found: "Examination", kb: KnowledgeBase
+) -> None:
+    """A feature has no stage of its own, so it is judged as `check --need` judges it."""
+    steps = [step for step in found.steps if step.name in needs]
+    report.steps += [replace(step, name=f"need {step.name}") for step in steps]
+    if any(step.status != "passed" for step in steps):
+        known = {(finding.rule, finding.title) for finding in report.findings}
+        findings = conclude(found.observations, kb, found.facts)
+        report.findings += [each for each in findings if (each.rule, each.title) not in known]
+        report.findings.sort(key=lambda each: SEVERITIES.index(each.severity))
+        report.unexplained += found.unexplained
 
 
 def _check_options(

@@ -11,6 +11,7 @@ from .compat import expressions, has_module, tvm_module
 from .job import Fault, Job
 from .remote import own_tracker, users_tracker
 from .trials import TRIALS, Trial, judge_trials, matmul_tensors, report_trial, verify_matmul
+from .wording import head
 
 AUTOTVM_LOG = "autotvm.log"
 MEASURE_ERRORS = {6: "build timeout", 7: "run timeout"}
@@ -91,7 +92,7 @@ def train_autotvm_cost_model(job: Job) -> str:
         if job.full:
             raise
         traceback.print_exc()  # Only a warning: AutoTVM's other tuners do without it.
-        text = "{}: {}".format(type(error).__name__, error)[:200]
+        text = head("{}: {}".format(type(error).__name__, error), 200)
         send(observed={"rule": "xgb-tuner-unusable", "values": {}, "text": text})
         return "XGBTuner cannot be used"
     return "its XGBoost cost model trains"

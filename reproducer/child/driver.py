@@ -1,5 +1,6 @@
 """Runs the job's stages in order, up to the first that fails."""
 
+import faulthandler
 import json
 import os
 import sys
@@ -18,6 +19,8 @@ def import_tvm(job: Job) -> str:
     announce("importing TVM")
     import tvm
 
+    faulthandler.disable()  # tvm-ffi has replaced its handler.
+    faulthandler.enable(all_threads=False)
     version = str(getattr(tvm, "__version__", "of unknown version"))
     send(version=version)
     if not hasattr(tvm, "get_global_func"):

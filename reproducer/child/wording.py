@@ -15,4 +15,9 @@ def telling_line(text: str) -> str:
     start = max((n for n, line in enumerate(lines) if _RAISED.match(line)), default=0)
     told = lines[start : start + 3]
     end = next((n for n, line in enumerate(told) if n and not told[n - 1].endswith(":")), len(told))
-    return " ".join(told[:end])[:300]
+    return head(" ".join(told[:end]), 300)
+
+
+def head(text: str, length: int) -> str:
+    """Cut between words: redaction would not know half a token."""
+    return text if len(text) <= length else text[:length].rpartition(" ")[0] + "..."

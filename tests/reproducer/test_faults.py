@@ -282,3 +282,24 @@ def test_an_architecture_that_nvcc_rejects(tmp_path):
     if result.statuses["build"] == "passed" and "nvcc compiled" not in result.details["build"]:
         pytest.skip("this is the path for a machine without an NVIDIA driver")
     assert_fails(result, "build", "cuda-arch-unsupported")
+
+
+def test_redaction_covers_the_saved_script(tmp_path):
+    target = "llvm -mtriple=aarch64-linux-gnu -model=/home/margaret/board"
+    arguments = ["--target", target, "--rpc", "127.0.0.1:9", "--stage", "export"]
+    env = {"PATH": tmp_path, "CXX": "", "CC": ""}
+    program(tmp_path, "aarch64-linux-gnu-g++", "echo 'bad --token hunter2hunter2' >&2; exit 1")
+    texts = {}
+    for folder, extra in (("plain", []), ("hidden", ["--redact"])):
+        reproduce(tmp_path, "0.9", *arguments, "--save", folder, *extra, env=env)
+        (script,) = (tmp_path / folder).iterdir()
+        texts[folder] = script.read_text()
+    assert "margaret" in texts["plain"]
+    assert "margaret" not in texts["hidden"] and "hunter2" not in texts["hidden"]
+    compile(texts["hidden"], "saved", "exec")
+
+
+def test_a_needed_feature_is_part_of_the_verdict(tmp_path):
+    result = reproduce(tmp_path, "0.27", "--stage", "import", "--need", "relay", "--need", "relax")
+    assert (result.code, result.rules) == (1, ["feature-not-in-this-tvm"])
+    assert result.statuses == {"import": "passed", "need relay": "failed", "need relax": "passed"}

@@ -15,6 +15,7 @@ from tvmdoctor.checks.environment.case import (
 from tvmdoctor.checks.probes.snapshot import Queue, Remote, Rpc, Tracker
 from tvmdoctor.kb.errors import did_you_mean
 from tvmdoctor.kb.results import Observation, Severity, Table
+from tvmdoctor.kb.text import shorten
 
 ORDER = 62
 _VISIBLE = {"cpu", *GPU_KINDS}  # The kinds for which remotes are asked.
@@ -91,7 +92,7 @@ def _remotes(case: Case, rpc: Rpc) -> Results:
         if remote.leg:
             yield remote_fault(remote)
             reason = "another TVM version" if remote.leg == "version" else last_line(remote.error)
-            state = f"failed: {reason[:80]}"
+            state = f"failed: {shorten(reason, 80)}"
         elif remote.devices is None:
             state = "answers; listing its devices needs TVM here"
         else:

@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import json
 import os
+import re
 import subprocess
 import time
 import traceback
@@ -89,3 +90,12 @@ def entries(variable: str) -> List[str]:
 def send(message: Data) -> None:
     with open(os.environ["TVMDOCTOR_RESULTS"], "a", encoding="utf-8") as file:
         file.write(json.dumps(message, default=str) + "\n")
+
+
+def head(text: str, length: int) -> str:
+    """Cut between words: redaction would not know half a token."""
+    return text if len(text) <= length else re.sub(r"\S{0,200}\Z", "", text[:length]) + "..."
+
+
+def tail(text: str, length: int) -> str:
+    return text if len(text) <= length else "..." + re.sub(r"\A\S{0,200}", "", text[-length:])

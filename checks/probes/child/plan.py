@@ -8,7 +8,7 @@ import os
 import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
-from .channel import Data
+from .channel import Data, head, tail
 from .relay import Relay
 from .rpc import remotes_of
 
@@ -106,4 +106,4 @@ def section_of(messages: List[Data], status: str, output: str, seconds: float) -
 def _clipped(text: str) -> str:
     if len(text) <= 2 * _KEPT_CHARACTERS:
         return text
-    return text[:_KEPT_CHARACTERS] + "\n[output left out]\n" + text[-_KEPT_CHARACTERS:]
+    return head(text, _KEPT_CHARACTERS) + "\n[output left out]\n" + tail(text, _KEPT_CHARACTERS)

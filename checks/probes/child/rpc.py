@@ -11,7 +11,7 @@ import time
 from typing import Any, List
 
 from . import kernel, wire
-from .channel import Data, report, step
+from .channel import Data, report, step, tail
 from .finder import prepare_import
 
 _MOST_AT_ONCE = 24  # A process can hold 32 sessions.
@@ -107,6 +107,6 @@ def _visit(client: Any, route: str, request: Data, found: Data) -> None:
                 if kernel.device_of(session, kind).exist:
                     devices.append(kind)
     except Exception as error:
-        found.update(leg="session", error=str(error)[-2000:], refused=session is None)
+        found.update(leg="session", error=tail(str(error), 2000), refused=session is None)
     else:
         found.update(leg="", error="", devices=devices)

@@ -5,7 +5,7 @@ import re
 import shutil
 from typing import List, Optional
 
-from .channel import Data, entries, listing, report, run, step
+from .channel import Data, entries, head, listing, report, run, step, tail
 from .machines import archs_of_file, this_system
 
 _COMPILERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # In TVM's order.
@@ -24,7 +24,7 @@ def probe(request: Data) -> None:
         report(compiler=compiler and _link(compiler), gxx=shutil.which("g++"))
     with step("tar"):
         works, output = run(["tar", "-czf", "module.tar", "kernel.c"])
-        report(tar={"works": works, "output": _first_line(["tar"]) if works else output[-600:]})
+        report(tar={"works": works, "output": _first_line(["tar"]) if works else tail(output, 600)})
     with step("cross compilers"):
         report(cross=cross_compilers())
     with step("NDK"):
@@ -52,7 +52,7 @@ def _link(compiler: str) -> Data:
         "program": compiler,
         "found": bool(shutil.which(compiler)),
         "works": works,
-        "output": _first_line([compiler]) if works else output[:600],
+        "output": _first_line([compiler]) if works else head(output, 600),
         "archs": archs_of_file("linked.so") if works else [],
     }
 
@@ -78,6 +78,6 @@ def _nvcc() -> Optional[Data]:
     listed, archs = run([path, "--list-gpu-arch"])  # CUDA 10 and older cannot list them.
     return {
         "version": version and version.group(1),
-        "error": "" if version else output[:600],
+        "error": "" if version else head(output, 600),
         "archs": sorted(map(int, re.findall(r"(?m)^compute_(\d+)", archs))) if listed else [],
     }

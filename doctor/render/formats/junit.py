@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tvmdoctor.gate.verdict import fails
 from tvmdoctor.kb.results import Report
+from tvmdoctor.kb.text import shorten
 from tvmdoctor.render import Presentation
 from tvmdoctor.render.advice import UNEXPLAINED_ID, advice_text, located, unexplained_text
 from tvmdoctor.render.plain import printable
@@ -18,7 +19,7 @@ def write(report: Report, presentation: Presentation, stream: TextIO) -> None:
         failed = fails(finding, presentation.fail_on)
         _outcome(case, failed, finding.rule, finding.title, advice_text(finding))
     for error in report.unexplained:
-        case = _case(suite, UNEXPLAINED_ID, located(error)[:200])
+        case = _case(suite, UNEXPLAINED_ID, shorten(located(error), 200))
         failed = presentation.fail_on != "never"
         _outcome(case, failed, UNEXPLAINED_ID, error.text, unexplained_text(error))
     for ignored in report.ignored:
