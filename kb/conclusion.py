@@ -6,8 +6,38 @@ from msgspec.structs import replace
 
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
-from tvmdoctor.kb.results import CONFIDENCES, SEVERITIES, Finding, Observation, Symptom
+from tvmdoctor.kb.results import (
+    CONFIDENCES,
+    SEVERITIES,
+    Finding,
+    Observation,
+    Report,
+    Results,
+    Symptom,
+)
 from tvmdoctor.kb.wording import word
+
+
+def build_report(results: Results, kb: KnowledgeBase) -> Report:
+    """The one place where findings get their order. A fault that two groups share shows once."""
+    findings = conclude(results.observations, kb, results.facts, results.releases)
+    of_groups: dict[tuple[str, str], Finding] = {}
+    for group in results.groups:
+        for finding in conclude(group.observations, kb, group.facts, group.releases):
+            of_groups.setdefault((finding.rule, finding.title), finding)
+
+    def rank(finding: Finding) -> tuple[int, bool]:
+        # A fault of the machine or a file that the log does not show must not pass for its cause.
+        rules = {finding.rule, *(symptom.rule for symptom in finding.symptoms)}
+        return SEVERITIES.index(finding.severity), not rules & results.logged_rules
+
+    return Report(
+        findings=sorted([*findings, *of_groups.values()], key=rank),
+        unexplained=list(results.unexplained),
+        steps=list(results.steps),
+        tables=list(results.tables),
+        notes=list(results.notes),
+    )
 
 
 def conclude(

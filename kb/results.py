@@ -1,8 +1,10 @@
 """The result model that every command fills and every renderer reads."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
+
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 
 Severity = Literal["error", "warning", "info"]
 Confidence = Literal["confirmed", "likely", "possible"]
@@ -21,7 +23,7 @@ class Evidence(Struct, frozen=True):
 
 
 class Observation(Struct, kw_only=True):
-    """A check's claim that a rule applies. `conclude` words, merges and ranks these."""
+    """A check's claim that a rule applies. `build_report` turns these into findings."""
 
     rule: str
     confidence: Confidence = "confirmed"
@@ -89,6 +91,60 @@ class Table(Struct, kw_only=True):
     columns: list[str]
     rows: list[list[str]]
     verbose: bool = False  # Text output shows it only with --verbose.
+
+
+class Quotation(NamedTuple):
+    """An error as it was printed, for a bug report."""
+
+    file: str
+    numbers: range
+    lines: list[str]
+    surroundings: list[str]
+
+
+class Results(Struct, kw_only=True):
+    """What has been found so far. Every check returns one, and `build_report` ranks it."""
+
+    observations: list[Observation] = []
+    unexplained: list[Unexplained] = []
+    steps: list[Step] = []
+    tables: list[Table] = []
+    notes: list[str] = []
+    facts: dict[str, str] = {}  # Those of tables/facts.toml.
+    releases: Releases = ANY_RELEASE  # The TVM releases that the input can come from.
+    files: list[str] = []  # The names of the logs that were read.
+    logged_rules: set[str] = set()  # Their findings come first among those of one severity.
+    reached: set[tuple[str, int]] = set()  # (rule, index) of each pattern that matched.
+    quotations: list[Quotation] = []
+    surroundings: list[str] = []  # The quoted lines in full, for redaction to learn from.
+    groups: list["Results"] = []  # See `add_apart`.
+
+    def add(self, other: "Results") -> None:
+        """Take in more results about the same TVM."""
+        self.observations += other.observations
+        self.facts |= other.facts
+        self.releases = self.releases.within(other.releases)
+        self._add_rest(other)
+
+    def add_apart(self, other: "Results") -> None:
+        """Take in the results of another target or TVM. They keep their own facts, and their
+        faults are never merged with the rest, or taken for its symptoms."""
+        self.groups.append(
+            Results(observations=other.observations, facts=other.facts, releases=other.releases)
+        )
+        self._add_rest(other)
+
+    def _add_rest(self, other: "Results") -> None:
+        self.unexplained += other.unexplained
+        self.steps += other.steps
+        self.tables += other.tables
+        self.notes += [note for note in other.notes if note not in self.notes]
+        self.files += other.files
+        self.logged_rules |= other.logged_rules
+        self.reached |= other.reached
+        self.quotations += other.quotations
+        self.surroundings += other.surroundings
+        self.groups += other.groups
 
 
 class Report(Struct, kw_only=True):

@@ -9,6 +9,7 @@ from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.lines import excerpt
 from tvmdoctor.checks.logs.matching import Claim
 from tvmdoctor.checks.logs.situations import Situation
+from tvmdoctor.kb.results import Quotation as Quotation
 
 _QUOTED_HEAD, _QUOTED_TAIL = 20, 40
 _ANNOUNCEMENT = re.compile(r"Error in (?:building|running):$")
@@ -24,15 +25,6 @@ class Failure(NamedTuple):
     frame: str | None
     surroundings: str
     is_aftermath: bool  # It says only that something failed, so any other error outranks it.
-
-
-class Quotation(NamedTuple):
-    """An incident as it was printed, for a bug report."""
-
-    file: str
-    numbers: range
-    lines: list[str]
-    surroundings: list[str]
 
 
 class Case(NamedTuple):

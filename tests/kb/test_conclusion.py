@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.team_rules import rule_text, team_kb
-from tvmdoctor.kb.conclusion import conclude
+from tvmdoctor.kb.conclusion import build_report, conclude
 from tvmdoctor.kb.conditions import holds
 from tvmdoctor.kb.releases import Releases
-from tvmdoctor.kb.results import Evidence, Observation
+from tvmdoctor.kb.results import Evidence, Observation, Results
 from tvmdoctor.kb.templates import fill, fill_command
 from tvmdoctor.kb.wording import ALL_RULED_OUT
 
@@ -125,3 +125,21 @@ def test_a_value_in_a_command_is_one_inert_word_or_the_command_is_dropped(value)
     assert bare in (None, f"ls {shlex.quote(value)}")
     assert quoted is None or shlex.quote(value) == value
     assert bare is None or not value.startswith("-")
+
+
+def test_a_fault_is_no_symptom_of_another_group(team):
+    together, apart = Results(), Results()
+    for rule in ("root", "leaf", "leaf"):
+        together.add(Results(observations=[likely(rule)], notes=["once"]))
+        apart.add_apart(Results(observations=[likely(rule)], notes=["once"]))
+    assert [finding.rule for finding in build_report(together, team).findings] == ["root"]
+    report = build_report(apart, team)
+    assert [finding.rule for finding in report.findings] == ["leaf", "root"]
+    assert report.notes == ["once"]
+
+
+def test_what_the_log_shows_comes_first(team):
+    results = Results(observations=[Observation(rule="apart"), likely("leaf")])
+    assert build_report(results, team).findings[0].rule == "apart"
+    results.logged_rules = {"leaf"}
+    assert build_report(results, team).findings[0].rule == "leaf"
