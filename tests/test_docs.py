@@ -10,10 +10,7 @@ from tests.support.cli import ROOT, tvmdoctor
 from tests.support.team_rules import team_folder
 from tvmdoctor.gate.config import parse_config
 
-PAGES = [
-    ROOT / "README.md",
-    *sorted(set((ROOT / "docs").glob("*.md")) - {ROOT / "docs" / "rule-reference.md"}),
-]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.cli import ROOT, TVMDOCTOR, tvmdoctor, tvmdoctor_json
+from tests.support.cli import TVMDOCTOR, tvmdoctor, tvmdoctor_json
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES
 from tests.support.team_rules import rule_text, team_folder
 from tests.support.terminal import Terminal
@@ -148,10 +148,12 @@ def test_kb_list_show_and_search():
     assert typo.returncode == 2 and "Did you mean record-file-damaged?" in typo.stderr
 
 
-def test_the_rule_reference_is_up_to_date():
-    page = (ROOT / "docs" / "rule-reference.md").read_text("utf-8")
-    is_current = tvmdoctor("kb", "reference").stdout == page
-    assert is_current, "run: tvmdoctor kb reference > docs/rule-reference.md"
+def test_kb_reference_prints_every_rule(kb):
+    page = tvmdoctor("kb", "reference").stdout
+    headings = [line[4:] for line in page.splitlines() if line.startswith("### ")]
+    assert sorted(headings) == sorted(rule.id for rule in kb)
+    section = page.partition("### record-file-damaged\n")[2].partition("\n### ")[0]
+    assert "tvmdoctor records repair" in section and "Rests on: A proof" in section
 
 
 def test_ctrl_c_during_start_up_exits_130_without_a_traceback(tmp_path):

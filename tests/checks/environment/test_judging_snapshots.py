@@ -1,4 +1,4 @@
-"""Machines that are not at hand. docs/snapshots.md says which fixtures were recorded."""
+"""Machines that are not at hand. docs/contributing.md says which fixtures were recorded."""
 
 import json
 from pathlib import Path
