@@ -94,7 +94,7 @@ def test_exporting_a_loaded_library_is_explained_and_the_fix_works(
     assert (finding["rule"], finding["confidence"]) == ("nothing-to-export", "likely")
     assert any(message in line["text"] for line in finding["evidence"])
     assert "module that the build returned" in finding["fixes"][0]["text"]
-    assert ("Neither tar, -mcpu" in advice(finding)) == output.endswith(".tar")
+    assert ("The cause is not tar, -mcpu" in advice(finding)) == output.endswith(".tar")
 
     fixed = export("built", output, find_tar())
     assert fixed.returncode == 0, fixed.stdout

@@ -82,7 +82,7 @@ def test_a_graph_log_that_a_second_run_appended_to(kb, tmp_path):
     assert "run 1 compiled" in (tmp_path / "output.log").read_text()
     first = explain(tmp_path)["findings"][0]
     assert (first["rule"], first["confidence"]) == ("graph-log-appended", "likely")
-    assert "installation are not at fault" in advice(first)
+    assert "installation are not the cause" in advice(first)
 
     repair = next(fix["command"] for fix in first["fixes"] if "repair" in (fix["command"] or ""))
     tvmdoctor(*repair.split()[1:], cwd=tmp_path)
