@@ -4,13 +4,22 @@ import re
 from collections.abc import Iterator
 
 from tvmdoctor.checks.logs.dialects import as_python
-from tvmdoctor.checks.logs.incidents import Passage
+from tvmdoctor.checks.logs.incidents import GAP, Passage
 from tvmdoctor.checks.logs.lines import read_lines
 
 MARGIN_BYTES = 256 << 10
 _LINES_BEFORE, _LINES_AFTER = 160, 50
-_LINES_AROUND = 14  # Enough where no traceback or error is near.
-_TRACEBACK_SIGNS = (b"Traceback", b"File ", b"Error:", b"error:", b"[bt]", b"failed", b".py:")
+_LINES_AROUND = 2 * GAP + 4  # An incident's prose and its scope: enough where no traceback is near.
+_TRACEBACK_SIGNS = (
+    b"Traceback",
+    b"File ",
+    b"Error:",
+    b"error:",
+    b"[bt]",
+    b"failed",
+    b".py:",
+    b":\n",
+)
 _LINES_OF_OPEN_MESSAGE = 3000  # nvcc's error comes after the whole kernel's source.
 _OPEN_ENDINGS = (b"Error:", b"error:", b"Error: Traceback (most recent call last):")
 _HEADER = b"Traceback (most recent call last)"
@@ -28,9 +37,9 @@ def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Ite
         floor = max(spans[-1][1] if spans else 0, start - MARGIN_BYTES)
         low = _lines_up(flat, start, _LINES_BEFORE, floor)
         nearby = flat[low : end + 2000]
+        line = flat[start:end].rstrip()
         is_alone = not any(sign in nearby for sign in _TRACEBACK_SIGNS)
         low = _lines_up(flat, start, _LINES_AROUND, low) if is_alone else low
-        line = flat[start:end].rstrip()
         is_open = line.endswith(_OPEN_ENDINGS) or b"ScheduleError: " in line
         wanted = _LINES_OF_OPEN_MESSAGE if is_open else _LINES_AROUND if is_alone else _LINES_AFTER
         high = _lines_down(flat, end, wanted)

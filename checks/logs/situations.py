@@ -95,9 +95,7 @@ def situations(
             frames = _FRAME.findall(data, max(low, high - MARGIN_BYTES), high)
             if place < len(lines):
                 around[place] = hash(b"".join(frames).translate(None, _ADDRESS_DIGITS))
-        elif starts[place + 1] - ends[place] > _NEAR_BYTES or (
-            (upper.is_error or lower.is_error) and _FAR.match(data, low, high)
-        ):
+        elif _are_apart(data, low, high, upper, lower):
             previous[place : place + 1] = [None] * (place < len(lines))
             following[place - 1 : place] = [None] * (place > 0)
     present = set(types)
@@ -110,6 +108,15 @@ def situations(
     for place, mark in _watched_marks(data, base, every, watched):
         around[place - 1] = around[place - 1], mark
     return list(zip(types[1:-1], previous, following, subjects, around, strict=True))
+
+
+def _are_apart(data: bytes, low: int, high: int, upper: LineType, lower: LineType) -> bool:
+    """Whether the text from `low` to `high` keeps two matching lines out of one incident."""
+    if upper.is_error and data[max(0, low - 20) : low].rstrip().endswith(b":"):
+        return high - low > MARGIN_BYTES  # The message goes on below, across any prose.
+    if high - low > _NEAR_BYTES:
+        return True
+    return (upper.is_error or lower.is_error) and bool(_FAR.match(data, low, high))
 
 
 def _has_frame(text: bytes) -> bool:

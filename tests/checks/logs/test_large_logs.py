@@ -60,6 +60,25 @@ def test_an_example_is_found_among_its_near_misses_and_they_among_it(rule, both_
     both_ways("".join(filler(dice, gap) + log for log in [*[common] * 8, rare, common]))
 
 
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        ("CMake Error at a.cmake:1 (message):", "CMake Error: no flux\nVulkan_SPIRV_TOOLS_LIBRARY"),
+        (
+            "Undefined symbols for architecture arm64:\n  _flux",
+            "a.cc: undefined reference to `flux'",
+        ),
+        (
+            "ld: a.o: undefined reference to symbol 'pthread_create@@GLIBC_2.2.5'",
+            "ld: libtvm.so: undefined reference to `std::flux()@GLIBCXX_3.4.30'",
+        ),
+    ],
+)
+def test_an_error_reaches_as_far_in_a_large_log_as_in_a_small_one(common, rare, both_ways):
+    dice = random.Random(0)
+    both_ways("".join(f"{filler(dice, 15)}{log}\n" for log in [*[common] * 8, rare, common]))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_padding_changes_no_finding(seed, kb):
     dice = random.Random(seed)
