@@ -1,5 +1,7 @@
 """The sieve's ways for large logs find exactly the lines that its plain way finds."""
 
+import re
+
 import pytest
 
 from tvmdoctor.checks.logs.index import Index
@@ -51,9 +53,11 @@ def test_only_anchors_are_widened_for_raw_lines(pattern, line, matches):
     assert bool(compiled(for_raw_lines(pattern)).search(line)) == matches
 
 
-@pytest.mark.parametrize("digit", b"017")
-def test_line_by_line_tells_apart_lines_that_differ_only_in_digits(digit, kb, examples):
-    text = examples.translate(bytes.maketrans(b"0123456789", bytes([digit]) * 10)) + examples
+def test_line_by_line_tells_apart_lines_that_differ_only_in_digits(kb, examples):
+    """A line's variants stand together, so that its patterns are compiled only once."""
+    tables = [*(bytes.maketrans(b"0123456789", digit * 10) for digit in (b"0", b"1", b"7")), None]
+    lines = [line for line in examples.splitlines(True) if re.search(rb"\d", line)]
+    text = b"".join(line.translate(table) for line in lines for table in tables)
     sieve = Sieve(Index(kb))
     sieve.note_yield(size=1 << 20, matching_lines=1 << 19)
     assert list(sieve.candidates(text)) == list(Sieve(Index(kb)).candidates(text))
