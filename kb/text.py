@@ -9,13 +9,8 @@ from tvmdoctor.kb.prefixes import without_prefixes
 
 LARGEST_FILE = 64 << 20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Left to choose freely, the library takes one stray byte for a code page of any language.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]{0,32}[A-Za-z]|[\u200b\ufeff]")
 # What is left before a line once its prefixes are gone: quote marks, srun's rank, pytest's
 # marker or a fence.
@@ -25,14 +20,17 @@ _SPACE, _SEPARATOR = re.compile(r"\s"), re.compile(r"[\s,;'\"()\[\]{}<>|]")
 
 def detect_encoding(head: bytes) -> str:
     """Name the encoding of a file from its first bytes."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:4096]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    if len(sample) >= 4 and max(even, odd) > len(sample) * 0.4 > 8 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    if head.startswith(codecs.BOM_UTF8):
+        return "utf_8_sig"
+    text, used = codecs.utf_8_decode(head, "ignore")
+    if b"\0" not in head and (len(text) == used or not text.isascii()):
+        return "utf_8"  # Perhaps with damaged bytes.
+    from charset_normalizer import from_bytes
+
+    # The library takes a cut character or many colour codes for a wrong encoding.
+    sample = head[: len(head) // 4 * 4 if b"\0" in head else None].replace(b"\x1b", b" ")
+    best = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    return best.encoding if best else "utf_8"
 
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
@@ -48,10 +46,7 @@ def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
 
 
 def decode(data: bytes) -> str:
-    try:
-        text = data.decode(detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = data.decode(detect_encoding(data), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -35,7 +35,7 @@ def text_chunks(
 ) -> Iterator[bytes]:
     """`blocks` is the whole content, of which `head` is the start."""
     encoding = detect_encoding(head)
-    if encoding != "utf-8":
+    if encoding != "utf_8":
         head = b"".join(_recoded([head], encoding))
         blocks = _recoded(blocks, encoding)
     if is_notebook(name, head):

@@ -23,7 +23,8 @@ def encoding_of(path: Path) -> str:
             head = file.read(4096)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
-    return detect_encoding(head).removesuffix("-sig")
+    encoding = detect_encoding(head)
+    return encoding if encoding.startswith(("utf_16", "utf_32")) else "utf-8"
 
 
 def read_blocks(path: Path, on_progress: OnProgress | None = None) -> Iterator[bytes]:

@@ -41,6 +41,8 @@ FORMS = {
     "utf-16-le without a BOM": lambda text: text.encode("utf-16-le"),
     "utf-16-be without a BOM": lambda text: text.encode("utf-16-be"),
     "utf-32": lambda text: text.encode("utf-32"),
+    "Windows-1252": lambda text: text.replace("'", "’").encode("cp1252", "replace"),
+    "utf-8 with an invalid byte": lambda text: b"\xff\r" + text.replace("'", "’").encode(),
     "invalid bytes": lambda text: b"\xff\xc3(\x80\r" + text.encode(),
     "NUL bytes left by rotation": lambda text: b"\0" * 5000 + text.encode(),
     "CRLF": lambda text: text.replace("\n", "\r\n"),
