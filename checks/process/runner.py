@@ -13,13 +13,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from msgspec import Struct
 
+from tvmdoctor.checks.child.process import Process
 from tvmdoctor.checks.process.tree import MARK_VARIABLE, end_tree
 from tvmdoctor.kb.results import Status
 
@@ -128,6 +129,48 @@ def run_child(
         seconds=time.monotonic() - started,
         timed_out=timed_out,
     )
+
+
+class _TrackedProcess(Process):
+    """Also ends descendants that left its session, and stops when `run_together` is cancelled."""
+
+    def __init__(self, command: Sequence[str | Path], folder: str, env: dict[str, str]) -> None:
+        self._mark = env[MARK_VARIABLE]
+        super().__init__(command, folder, env)
+
+    def kill_tree(self, popen: "subprocess.Popen[bytes]") -> None:
+        end_tree(popen, self._mark)
+
+    def check_cancelled(self) -> None:
+        if any(event.is_set() for event in getattr(_thread, "cancellations", ())):
+            raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def start_child(
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    folder: Path | None = None,
+    files: Mapping[str, str] | None = None,
+    own_temp: bool = True,
+) -> Iterator[Process]:
+    """Start `command` in `folder`, or in a scratch folder. Afterwards, end its process tree.
+
+    `env` adds to the tool's environment. `files` are written into the working folder first.
+    With `own_temp` the child's temporary files are removed too.
+    """
+    with tempfile.TemporaryDirectory(prefix="tvmdoctor-", ignore_cleanup_errors=True) as scratch:
+        folder = folder or Path(scratch, "work")
+        folder.mkdir(exist_ok=True)
+        for name, text in (files or {}).items():
+            (folder / name).write_text(text, encoding="utf-8")
+        added = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch) if own_temp else {}
+        added |= {MARK_VARIABLE: os.path.basename(scratch), **(env or {})}
+        process = _TrackedProcess(command, str(folder), added)
+        try:
+            yield process
+        finally:
+            process.end()
 
 
 def run_together(jobs: Sequence[Callable[[], T]], workers: int = 32) -> list[T]:

@@ -1,0 +1,1 @@
+"""The library for all code that runs in the examined interpreter: Python 3.6, no packages."""

@@ -1,0 +1,109 @@
+"""The worker: many calls to one child, where a crash or a hang is a result."""
+
+import random
+import sys
+
+import pytest
+
+from tests.checks.test_runner import is_gone
+from tests.support.environments import find_python, interpreter
+from tvmdoctor.checks.child.channel import decode
+from tvmdoctor.checks.process.worker import Worker
+from tvmdoctor.kb.errors import InputError
+
+CALLS = "tests.checks.child.calls"
+
+
+@pytest.fixture
+def worker(tmp_path):
+    with Worker(sys.executable, CALLS, tmp_path, preload="warm_up") as started:
+        yield started
+
+
+def remember(worker, word, **options):
+    return worker.call("remember", {"word": word}, timeout=60, **options)
+
+
+def test_state_stays_unless_the_call_is_isolated(worker):
+    first = remember(worker, "a")
+    assert (first.status, first.output, first.value["input"]) == ("passed", "a\n", "")
+    assert remember(worker, "b", isolated=True).value["state"] == ["warm", "a", "b"]
+    assert remember(worker, "c").value["state"] == ["warm", "a", "c"]
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+@pytest.mark.parametrize(
+    ("how", "status", "shown"),
+    [
+        ("raise", "failed", "ValueError: raise"),
+        ("exit", "failed", "exited with status 0"),
+        ("crash", "crashed", "in fail"),
+        ("hang", "timed-out", "in fail"),
+    ],
+)
+def test_every_ending_is_a_result(worker, how, status, shown, isolated):
+    remember(worker, "before")
+    seen, timeout = [], 1 if how == "hang" else 60
+    reply = worker.call(
+        "fail", {"how": how}, timeout=timeout, isolated=isolated, on_message=seen.append
+    )
+    assert (reply.status, reply.step, reply.messages) == (status, "failing", seen)
+    assert reply.output.startswith("last words\n") and shown in reply.output + reply.error
+    assert reply.output.endswith("Segmentation fault\n") == (how == "crash")
+    after = remember(worker, "after")
+    assert after.output == "after\n" and after.value["state"][0] == "warm"
+    assert ("before" in after.value["state"]) == (isolated or how == "raise")
+    worker.close()
+    assert is_gone(reply.last("pid"))
+
+
+def test_two_workers_share_files(worker, tmp_path):
+    (tmp_path / "a").write_text("hello")
+    with Worker(sys.executable, CALLS, tmp_path) as other:
+        worker.call("shout", {"source": "a", "destination": "b"}, timeout=60, isolated=True)
+        other.call("shout", {"source": "b", "destination": "c"}, timeout=60)
+    assert (tmp_path / "c").read_text() == "HELLO"
+
+
+def test_a_long_message_survives_another_writer(worker):
+    text = "é\0\n" * 100_000
+    assert worker.call("echo_in_noise", {"text": text}, timeout=60).messages == [{"text": text}]
+
+
+def test_the_stream_may_be_cut_anywhere():
+    stream = b'a\0b\0tvmdoctor:\n{"lost\0\0tvmdoctor:\n{"n"\0c\0tvmdoctor:: 1}\n\0d\0'
+    for seed in range(50):
+        cuts = sorted(random.Random(seed).sample(range(len(stream)), 6))
+        blocks = (stream[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))
+        events = list(decode(blocks))
+        assert [event for event in events if isinstance(event, dict)] == [{"n": 1}]
+        assert b"".join(event for event in events if isinstance(event, bytes)) == b"a\0bcd\0"
+
+
+def test_only_child_folders_can_be_imported(worker):
+    assert worker.call("load", {"module": "checks.child.process"}, timeout=60).status == "passed"
+    assert "ModuleNotFoundError" in worker.call("load", {"module": "kb.text"}, timeout=60).error
+
+
+def test_a_preload_that_fails_is_the_reply():
+    with Worker(sys.executable, CALLS, preload="absent") as worker:
+        assert "no attribute 'absent'" in remember(worker, "a").error
+
+
+@pytest.mark.parametrize("program", ["/bin/true", "/no/such/python"])
+def test_a_program_that_is_no_python(program):
+    with pytest.raises(InputError, match="does not work as Python"), Worker(program, CALLS) as it:
+        remember(it, "a")
+
+
+@pytest.mark.slow
+def test_the_oldest_python():
+    with Worker(str(find_python("3.6")), CALLS) as worker:
+        assert remember(worker, "a", isolated=True).value["state"] == ["a"]
+
+
+@pytest.mark.slow
+def test_a_crash_shows_pythons_stack_after_tvm_was_imported():
+    with Worker(str(interpreter("0.27")), CALLS, preload="import_tvm") as worker:
+        reply = worker.call("fail", {"how": "crash"}, timeout=60, isolated=True)
+    assert reply.status == "crashed" and "in fail" in reply.output
