@@ -15,6 +15,7 @@ import time
 from typing import Any, Dict, Iterator, Optional, Union
 
 Data = Dict[str, Any]
+LOADER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "loader", "tvmdoctor_child.py")
 _FRAME = re.compile(rb"\0tvmdoctor:([^\0]*)\0")
 _FRAME_BYTES = 480  # Every system writes 512 bytes to a pipe in one piece.
 
@@ -40,6 +41,11 @@ def watchdog(timeout: float, quiet_timeout: float) -> Iterator[None]:
     finally:
         _Channel.deadline = 0.0
         faulthandler.cancel_dump_traceback_later()
+
+
+def allowed_silence() -> float:
+    """The seconds for which the parent waits for the next message."""
+    return _Channel.quiet_timeout
 
 
 def show_stack_at_crash() -> None:

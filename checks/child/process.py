@@ -13,13 +13,12 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
-from .channel import Data, decode
+from .channel import LOADER, Data, decode
 
 if TYPE_CHECKING:
     from ...kb.results import Status
 
 OnMessage = Optional[Callable[[Data], None]]
-LOADER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "loader", "tvmdoctor_child.py")
 KEPT_BYTES = 512 << 10  # Of the start of the output, and as much of its end.
 SEARCH_PATHS = ("TVM_LIBRARY_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH")
 _GRACE_SECONDS = 0.5  # For a call that hangs to print its stack.
@@ -59,6 +58,10 @@ class Reply(NamedTuple):
     def step(self) -> Optional[str]:
         """The last step that was announced."""
         return next(reversed(self.all("step")), None)
+
+    def transcript(self) -> str:
+        """All that a terminal would have shown."""
+        return self.output + self.error
 
     def all(self, key: str) -> List[Any]:
         return [message[key] for message in self.messages if message.get(key) is not None]

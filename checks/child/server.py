@@ -9,8 +9,7 @@ import sys
 import threading
 import traceback
 
-from .channel import Data, open_channel, send, watchdog
-from .process import LOADER
+from .channel import LOADER, Data, open_channel, send, watchdog
 
 _TOP = __name__.partition(".")[0]
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tvmdoctor.checks.child.process import LOADER, OnMessage, Process, Reply
+from tvmdoctor.checks.child.channel import LOADER
+from tvmdoctor.checks.child.process import OnMessage, Process, Reply
 from tvmdoctor.checks.process.interpreter import not_a_python
 from tvmdoctor.checks.process.runner import start_child
 
