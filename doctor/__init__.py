@@ -4,33 +4,71 @@ TYPE_CHECKING = False  # Importing `typing` would delay the handling of Ctrl-C.
 if TYPE_CHECKING:
     from typing import Any
 
-    from tvmdoctor.api import check, explain, reproduce
-    from tvmdoctor.gate.verdict import exit_code
+    from tvmdoctor.api import (
+        RunResult,
+        best_records,
+        bug_report,
+        check,
+        check_records,
+        explain,
+        plot_records,
+        repair_records,
+        reproduce,
+        run,
+        snapshot,
+    )
+    from tvmdoctor.gate import exit_code
     from tvmdoctor.kb.errors import InputError
-    from tvmdoctor.kb.results import Evidence, Finding, Fix, Report, Step, Unexplained
+    from tvmdoctor.kb.results import (
+        Confidence,
+        Evidence,
+        Finding,
+        Fix,
+        Ignored,
+        Severity,
+        Status,
+        Step,
+        Symptom,
+        Table,
+        Unexplained,
+    )
+    from tvmdoctor.render import Report
 
 __version__ = "0.1.0"
 __all__ = [
+    "Confidence",
     "Evidence",
     "Finding",
     "Fix",
+    "Ignored",
     "InputError",
     "Report",
+    "RunResult",
+    "Severity",
+    "Status",
     "Step",
+    "Symptom",
+    "Table",
     "Unexplained",
+    "best_records",
+    "bug_report",
     "check",
+    "check_records",
     "exit_code",
     "explain",
+    "plot_records",
+    "repair_records",
     "reproduce",
+    "run",
+    "snapshot",
 ]
-_HOMES = dict.fromkeys(("check", "explain", "reproduce"), "api")
-_HOMES |= {"exit_code": "gate.verdict", "InputError": "kb.errors"}
 
 
 def __getattr__(name: str) -> "Any":
     """Import on first use: every command starts by importing this package."""
     import importlib
 
-    if name not in __all__:
-        raise AttributeError(f"module 'tvmdoctor' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tvmdoctor.{_HOMES.get(name, 'kb.results')}"), name)
+    for home in ("api", "gate", "kb.results") if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"tvmdoctor.{home}"), name, None):
+            return found
+    raise AttributeError(f"module 'tvmdoctor' has no attribute {name!r}")

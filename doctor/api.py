@@ -1,48 +1,133 @@
-"""The Python API. Each function gives the result of the command of its name."""
+"""The one way in, for Python and for the command line. Nothing here prints.
 
+Each function imports what it needs when it is called: start-up is most of a small diagnosis.
+The first paragraph of its docstring is the help of its command.
+"""
+
+import contextlib
+import functools
 import os
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from tvmdoctor.gate.config import Config, load_config
-from tvmdoctor.gate.verdict import set_aside
+from msgspec.structs import replace
+
+from tvmdoctor.gate import Config, apply_ignores, load_config
+from tvmdoctor.kb import results as core
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.results import Report
+from tvmdoctor.kb.conclusion import build_report
+from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.results import Finding, Results, Unexplained
+from tvmdoctor.render import Report, public_report
+
+if TYPE_CHECKING:
+    from tvmdoctor.checks.job import Transcript
+    from tvmdoctor.checks.probes.questions import Questions
+    from tvmdoctor.checks.scripts.install import Install
 
 AnyPath = str | os.PathLike[str]
+Rules = Sequence[AnyPath] | KnowledgeBase  # Folders of your own rules.
+Settings = AnyPath | Config | None  # None: the nearest configuration.
+OnStep = Callable[[str], None] | None
+OnProgress = Callable[[str, int, int], None] | None  # A label, the bytes read, and the size or 0.
+
+NOTHING_RECOGNISED = (
+    "No line of the log looks like an error. If the job did fail, make sure that the log holds "
+    "its standard error (2>&1), or run it under `tvmdoctor run`."
+)
+
+
+class Project(NamedTuple):
+    """The rules and the configuration that a call works with."""
+
+    kb: KnowledgeBase
+    config: Config
+
+    @classmethod
+    def load(cls, kb: Rules = (), config: Settings = None) -> "Project":
+        if not isinstance(kb, KnowledgeBase):
+            folders = [kb] if isinstance(kb, str | os.PathLike) else kb
+            from_variable = filter(None, os.environ.get("TVMDOCTOR_KB", "").split(os.pathsep))
+            kb = KnowledgeBase([Path(folder) for folder in folders or from_variable])
+        return cls(kb, config if isinstance(config, Config) else load_config(kb, _path(config)))
+
+    def finish(self, results: Results, redact: bool, ranked: core.Report | None = None) -> Report:
+        """Rank `results`, unless the caller has, then apply the ignores, and redact."""
+        ranked = apply_ignores(ranked or build_report(results, self.kb), self.config.ignore)
+        report = public_report(ranked, results.surroundings)
+        return report.redacted() if redact else report
+
+    def ask(self, targets: Sequence[str], needs: Sequence[str], *remote: str | None) -> "Questions":
+        """The configuration fills in what is not given. `remote` is a tracker, server and key."""
+        from tvmdoctor.checks.probes.questions import ask
+
+        return ask(
+            _list(targets) or self.config.targets, _list(needs) or self.config.needs, *remote
+        )
+
+
+class RunResult(NamedTuple):
+    """How a command ended, and why."""
+
+    status: int  # Negative for a signal.
+    report: Report  # Without findings if there is nothing to explain.
+    output_error: OSError | None = None  # Why some of the command's output was lost.
+    explain_error: Exception | None = None  # Why its output could not be explained.
 
 
 def explain(
-    *files: AnyPath,
+    *files: AnyPath | BaseException,
     text: str | None = None,
     check: bool = False,
     snapshot: AnyPath | None = None,
     python: AnyPath | None = None,
     targets: Sequence[str] = (),
     needs: Sequence[str] = (),
-    kb: Sequence[AnyPath] = (),
-    config: AnyPath | None = None,
+    timeout: float | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
+    on_progress: OnProgress = None,
 ) -> Report:
-    """Diagnose `files`, and a log given as `text`. Nothing is run unless `check` is true."""
-    from tvmdoctor.services import explain as service
+    """Name the root cause of a failure in a log, and the fix.
 
+    It takes files, exceptions, and a log as `text`. Nothing is run unless `check` is true.
+    """
     if not files and not (text or "").strip():
         raise InputError("give a file or text to explain" if text is None else "text: empty")
-    rules, settings = _load(kb, config)
-    environment = service.environment_for(check, _path(snapshot), _text(python), _list(needs))
-    with tempfile.TemporaryDirectory(prefix="tvmdoctor-") as folder:
-        log = Path(folder, "text")
-        log.write_bytes((text or "").encode(errors="replace"))
-        explanation = service.explain(
-            rules,
-            [Path(file) for file in files],
-            environment=environment,
-            targets=_list(targets),
-            captured={} if text is None else {log: "text"},
+    if check and snapshot:
+        raise InputError("give --check or --snapshot, not both")
+    if (python and not check) or (needs and not (check or snapshot)):
+        raise InputError("--python and --need examine an environment, so they need --check")
+    project = Project.load(kb, config)
+    paths = _existing([file for file in files if not isinstance(file, BaseException)], stdin=True)
+    logs = {} if text is None else {"text": text}
+    for number, error in enumerate((file for file in files if isinstance(file, BaseException)), 1):
+        import traceback
+
+        name = "exception" if number == 1 else f"exception {number}"
+        logs[name] = "".join(traceback.format_exception(error))
+    machine, install = None, None
+    if check or snapshot:
+        questions = Project(project.kb, Config()).ask(targets, needs)
+        machine, install = _examine(
+            project.kb, questions, paths, python, snapshot, timeout, on_step
         )
-    return set_aside(explanation.report, settings.ignore)
+    with contextlib.ExitStack() as stack:
+        captured = {}
+        for name, log in logs.items():
+            import tempfile
+
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvmdoctor-")), name)
+            path.write_bytes(log.encode(errors="replace"))
+            captured[path] = name
+        results, report = _explain(
+            project.kb, paths, captured, machine, install, _list(targets), on_progress
+        )
+    return project.finish(results, redact, report)
 
 
 def check(
@@ -55,27 +140,37 @@ def check(
     key: str | None = None,
     snapshot: AnyPath | None = None,
     baseline: AnyPath | None = None,
-    kb: Sequence[AnyPath] = (),
-    config: AnyPath | None = None,
+    timeout: float | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
 ) -> Report:
-    """Examine an environment, and any scripts and record files in `paths`."""
-    from tvmdoctor.services import check as service
+    """Check that this environment can build, measure and tune. Use it as a CI gate.
 
-    rules, settings = _load(kb, config)
-    report = service.check(
-        rules,
-        paths=[Path(path) for path in paths],
-        python=_text(python),
-        targets=_list(targets) or settings.targets,
-        needs=_list(needs) or settings.needs,
-        tvm_range=settings.tvm,
-        tracker=tracker,
-        rpc=rpc,
-        key=key,
-        snapshot=_path(snapshot),
-        baseline=_path(baseline),
+    `paths` are scripts and record files to examine as well.
+    """
+    project, files = Project.load(kb, config), _existing(paths)
+    questions = project.ask(targets, needs, tracker, rpc, key)
+    results, install = _examine(
+        project.kb,
+        questions,
+        files,
+        python,
+        snapshot,
+        timeout,
+        on_step,
+        baseline,
+        project.config.tvm,
     )
-    return set_aside(report, settings.ignore)
+    if files:
+        from tvmdoctor.checks.inputs import examine_inputs
+
+        targets = _list(targets) or project.config.targets
+        results.add(
+            examine_inputs(files, project.kb, facts=results.facts, targets=targets, install=install)
+        )
+    return project.finish(results, redact)
 
 
 def reproduce(
@@ -91,35 +186,450 @@ def reproduce(
     save: AnyPath | None = None,
     stages: Sequence[str] = (),
     full: bool = False,
-    kb: Sequence[AnyPath] = (),
-    config: AnyPath | None = None,
+    timeout: float | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
 ) -> Report:
-    """Run the stages on each target, or the proof of `rule`."""
-    from tvmdoctor.services import reproduce as service
+    """Run a tiny job through each layer of TVM, to find the broken one.
 
-    rules, settings = _load(kb, config)
-    report = service.reproduce(
-        rules,
-        rule=rule,
-        python=_text(python),
-        targets=_list(targets) or (() if rule or record else settings.targets),
-        needs=_list(needs),
-        tracker=tracker,
-        rpc=rpc,
-        key=key,
-        record=record,
-        save=_path(save),
-        stages=_list(stages),
+    With `rule`, run that rule's proof. `timeout` is how long a stage may make no progress.
+    """
+    from tvmdoctor.checks.environment.examination import examine_environment
+    from tvmdoctor.checks.probes.questions import ask, check_timeout
+    from tvmdoctor.checks.process.interpreter import choose_interpreter
+    from tvmdoctor.checks.targets import parse_target
+    from tvmdoctor.render.redaction import redact_data
+    from tvmdoctor.reproducer import experiment
+    from tvmdoctor.reproducer.recorded_trial import read_trial
+    from tvmdoctor.reproducer.stages import select_stages
+    from tvmdoctor.reproducer.summary import run_experiments
+
+    project, interpreter = Project.load(kb, config), choose_interpreter(_text(python))
+    if rule is not None:
+        if any((targets, needs, tracker, rpc, key, record, save, stages, full, timeout)):
+            raise InputError("a rule's proof sets up its own case, so it takes only --python")
+        from tvmdoctor.reproducer.proofs import prove
+
+        proved = prove(project.kb.named(rule), interpreter, project.kb, on_step)
+        return project.finish(Results(), redact, proved)
+    targets, needs = _list(targets) or ([] if record else project.config.targets), _list(needs)
+    addresses = ask(needs=needs, tracker=tracker, rpc=rpc, key=key).addresses
+    if tracker and rpc:
+        raise InputError("give --tracker or --rpc, not both")
+    if tracker and not key:
+        raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
+    if timeout is not None:
+        check_timeout(timeout)
+    if record is not None and (full or len(targets) > 1):
+        raise InputError(
+            "--record rebuilds one trial: it takes one --target at most, and no --full"
+        )
+    folder = _writable_folder(save)
+    trial = None if record is None else read_trial(str(record))
+    settings = experiment.Settings(
+        python=interpreter.path,
+        stages=select_stages(_list(stages), remote=bool(tracker or rpc), record=bool(trial)),
+        timeout=timeout or (600.0 if full else 90.0),
         full=full,
+        tracker=addresses["tracker"],
+        server=addresses["server"],
+        key=key or "",
+        trial=trial,
     )
-    return set_aside(report, settings.ignore)
+    if trial and not (targets or trial.target):
+        raise InputError(f"{trial.file}:{trial.line}: the record names no target; give --target")
+    parsed = list(map(parse_target, dict.fromkeys(targets or [trial.target if trial else "llvm"])))
+
+    @functools.cache
+    def examine() -> Results:
+        return examine_environment(
+            project.kb,
+            ask(needs=needs),
+            python=settings.python,
+            timeout=settings.timeout,
+            on_step=on_step,
+        )
+
+    hide = redact_data if redact else lambda data: data
+    report = run_experiments(parsed, settings, project.kb, examine, folder, on_step, hide)
+    # A feature has no stage of its own, so it is checked as `check --need` checks it.
+    steps = [step for step in examine().steps if step.name in needs] if needs else []
+    report.steps += [replace(step, name=f"need {step.name}") for step in steps]
+    if any(step.status != "passed" for step in steps):
+        known = {(finding.rule, finding.title) for finding in report.findings}
+        findings = build_report(examine(), project.kb).findings
+        report.findings += [each for each in findings if (each.rule, each.title) not in known]
+        report.findings.sort(key=lambda each: core.SEVERITIES.index(each.severity))
+        report.unexplained += examine().unexplained
+    report.notes.insert(0, interpreter.describe() + ".")
+    return project.finish(Results(), redact, report)
 
 
-def _load(kb: Sequence[AnyPath], config: AnyPath | None) -> tuple[KnowledgeBase, Config]:
-    folders = [kb] if isinstance(kb, str | os.PathLike) else kb
-    from_environment = filter(None, os.environ.get("TVMDOCTOR_KB", "").split(os.pathsep))
-    rules = KnowledgeBase([Path(folder) for folder in folders or from_environment])
-    return rules, load_config(rules, _path(config))
+def run(
+    command: Sequence[str],
+    *,
+    check: bool = True,
+    stdout: int = 1,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
+    on_alarm: Callable[[Report], None] | None = None,
+) -> RunResult:
+    """Run a command, and explain it if it fails. Exits with the command's status.
+
+    The command's output goes to the descriptor `stdout` and to standard error. `on_alarm` is called
+    once if every tuning trial fails. Signals are passed on, so call this from the main thread.
+    A command that cannot start raises OSError.
+    """
+    from tvmdoctor.checks import job
+
+    if isinstance(command, str) or not command:
+        raise InputError('give the command as a list of words, like ["python", "tune.py"]')
+    project = Project.load(kb, config)
+
+    def alarm(finding: Finding, surroundings: list[str]) -> None:
+        if on_alarm and finding.rule not in project.config.ignore:
+            note = "The job is still running, and its trials are failing. Ctrl-C stops it."
+            report = core.Report(findings=[finding], notes=[note])
+            on_alarm(project.finish(Results(surroundings=surroundings), redact, report))
+
+    results, report, explain_error = Results(), core.Report(), None
+    with job.transcript() as output:
+        status, lost = job.run_watched(project.kb, command, output, alarm, stdout)
+        try:
+            results, report = _explain_run(project.kb, command, status, output, check, on_step)
+        except Exception as error:  # No failure of ours may hide the command's status.
+            explain_error = error
+    notes = [note for note in report.notes if note != NOTHING_RECOGNISED]
+    report.notes = [job.describe_exit(status), *notes]
+    return RunResult(status, project.finish(results, redact, report), lost, explain_error)
+
+
+def snapshot(
+    *,
+    python: AnyPath | None = None,
+    targets: Sequence[str] = (),
+    needs: Sequence[str] = (),
+    tracker: str | None = None,
+    rpc: str | None = None,
+    key: str | None = None,
+    standalone: bool = False,
+    timeout: float | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
+) -> str:
+    """Save an environment's facts, to check them elsewhere or later.
+
+    Returns the text of the snapshot file, or with `standalone` of a script that writes one.
+    """
+    import json
+
+    from tvmdoctor.checks.environment.examination import probe_request
+    from tvmdoctor.checks.probes.collection import collect
+    from tvmdoctor.checks.probes.script import standalone_script
+    from tvmdoctor.checks.process.interpreter import choose_interpreter
+    from tvmdoctor.render.redaction import redact_data
+
+    questions = Project.load(kb, config).ask(targets, needs, tracker, rpc, key)
+    if standalone:
+        if python or redact:
+            raise InputError("--standalone examines nothing here, so no --python or --redact")
+        return standalone_script(probe_request(questions, [], timeout))
+    interpreter = choose_interpreter(_text(python))
+    try:
+        facts = collect(interpreter.path, probe_request(questions, [Path.cwd()], timeout), on_step)
+    except OSError as error:
+        raise InputError(f"the probes cannot start: {error}") from None
+    # ASCII only, so that no terminal or clipboard can harm it.
+    return json.dumps(redact_data(facts) if redact else facts, indent=1) + "\n"
+
+
+def bug_report(
+    *files: AnyPath,
+    with_reproduce: bool = False,
+    snapshot: AnyPath | None = None,
+    python: AnyPath | None = None,
+    targets: Sequence[str] = (),
+    needs: Sequence[str] = (),
+    timeout: float | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    on_step: OnStep = None,
+    on_progress: OnProgress = None,
+) -> str:
+    """Write a redacted bug report in Markdown, for TVM's forum or issue tracker."""
+    from tvmdoctor.render.bug_report import format_bug_report
+
+    if with_reproduce and snapshot:
+        raise InputError("--reproduce runs on this machine, so it does not go with --snapshot")
+    project, paths = Project.load(kb, config), _existing(files, stdin=True)
+    targets, experiment = _list(targets) or project.config.targets, None
+    questions = project.ask(targets, needs)
+    machine, install = _examine(project.kb, questions, paths, python, snapshot, timeout, on_step)
+    results, report = _explain(project.kb, paths, {}, machine, install, targets, on_progress)
+    if with_reproduce:
+        # Maintainers need the findings that the project ignores too.
+        experiment = reproduce(
+            python=python,
+            targets=targets,
+            timeout=timeout,
+            kb=project.kb,
+            config=Config(),
+            on_step=on_step,
+        )
+    return format_bug_report(report, replace(results, facts=machine.facts), experiment)
+
+
+def check_records(
+    *paths: AnyPath,
+    targets: Sequence[str] = (),
+    tuner: str | None = None,
+    tvm: str | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_progress: OnProgress = None,
+) -> Report:
+    """Find damaged lines, and records that TVM would load but not use.
+
+    `tuner` and `tvm` are the tuner and the TVM version that will load the records.
+    """
+    from tvmdoctor.checks.records.examination import examine_records
+
+    project, releases = Project.load(kb, config), Releases.of_version(tvm)
+    if tvm is not None and releases == ANY_RELEASE:
+        raise InputError(f"--tvm {tvm}: not a version like 0.27")
+    results = examine_records(
+        _record_paths(paths),
+        targets=_list(targets) or project.config.targets,
+        tuner=_tuner(tuner),
+        releases=releases,
+        on_progress=on_progress,
+    )
+    return project.finish(results, redact)
+
+
+def repair_records(
+    path: AnyPath,
+    output: AnyPath,
+    *,
+    last_run: bool = False,
+    run_length: int | None = None,
+    tuner: str | None = None,
+    force: bool = False,
+    on_progress: OnProgress = None,
+) -> Report:
+    """Write a copy with every whole record. The rest goes to OUT.dropped.
+
+    `tuner` says whose records to keep from a log that two tuners wrote.
+    """
+    from tvmdoctor.checks.records.repair import repair_file
+
+    if run_length is not None and run_length < 1:
+        raise InputError("--run-length is a number of records, 1 or more")
+    results = repair_file(
+        Path(path), Path(output), force, last_run, run_length, _tuner(tuner), on_progress
+    )
+    return Project.load(config=Config()).finish(results, redact=False)
+
+
+def best_records(
+    *paths: AnyPath,
+    output: AnyPath,
+    kernel_level: bool = False,
+    force: bool = False,
+    on_progress: OnProgress = None,
+) -> Report:
+    """Merge records, keeping the best of each task and target."""
+    from tvmdoctor.checks.records.best import keep_best
+
+    results = keep_best(_record_paths(paths), Path(output), force, kernel_level, on_progress)
+    return Project.load(config=Config()).finish(results, redact=False)
+
+
+def plot_records(
+    path: AnyPath,
+    output: AnyPath,
+    *,
+    task: str | None = None,
+    force: bool = False,
+    on_progress: OnProgress = None,
+) -> Report:
+    """Draw each task's best time against the trial, with failures marked."""
+    from tvmdoctor.checks.records.plot import plot_file
+
+    results = plot_file(Path(path), Path(output), task, force, on_progress)
+    return Project.load(config=Config()).finish(results, redact=False)
+
+
+def _examine(
+    kb: KnowledgeBase,
+    questions: "Questions",
+    paths: Sequence[Path],
+    python: AnyPath | None,
+    snapshot: AnyPath | None,
+    timeout: float | None,
+    on_step: OnStep,
+    baseline: AnyPath | None = None,
+    tvm_range: str | None = None,
+) -> tuple[Results, "Install | None"]:
+    """The results, and the TVM that can be asked about the scripts among `paths`, if it is here."""
+    from tvmdoctor.checks.environment.examination import examine_environment
+    from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT
+    from tvmdoctor.checks.process.interpreter import choose_interpreter
+    from tvmdoctor.checks.scripts.install import Install
+
+    scripts = [path for path in paths if path.suffix == ".py"]
+    results = examine_environment(
+        kb,
+        questions,
+        python=_text(python),
+        snapshot=_path(snapshot),
+        baseline=_path(baseline),
+        tvm_range=tvm_range,
+        scripts=scripts,
+        timeout=timeout,
+        on_step=on_step,
+    )
+    if snapshot:
+        return results, None
+    folders = [path.parent for path in scripts]
+    interpreter = choose_interpreter(_text(python)).path
+    return results, Install(interpreter, folders, timeout or DEFAULT_TIMEOUT)
+
+
+def _explain(
+    kb: KnowledgeBase,
+    paths: Sequence[Path],
+    captured: Mapping[Path, str],
+    machine: Results | None = None,
+    install: "Install | None" = None,
+    targets: Sequence[str] = (),
+    on_progress: OnProgress = None,
+) -> tuple[Results, core.Report]:
+    """`captured` holds logs in temporary files, each with the name to show."""
+    from tvmdoctor.checks.inputs import examine_inputs
+
+    results = examine_inputs(
+        paths,
+        kb,
+        facts=machine.facts if machine else {},
+        targets=targets,
+        with_logs=True,
+        captured=captured,
+        on_progress=on_progress,
+        install=install,
+    )
+    has_unexplained, has_anything = (
+        bool(results.unexplained),
+        bool(results.observations or results.unexplained),
+    )
+    if results.files and not has_anything:
+        results.notes.append(NOTHING_RECOGNISED)
+    if machine:
+        _add_machine(results, machine)
+    elif has_anything and results.releases != ANY_RELEASE:
+        results.notes.append(f"The log looks like {results.releases.describe()}.")
+    report = build_report(results, kb)
+    if has_unexplained and not _has_error(report):
+        # The first finding is read as the root cause. Of a failure that no rule knows, a mere
+        # warning in the same log is no more than a guess.
+        for finding in report.findings:
+            if finding.confidence == "likely":
+                finding.confidence = "possible"
+    return results, report
+
+
+def _add_machine(results: Results, machine: Results) -> None:
+    examined = Releases.of_version(machine.facts.get("tvm_version"))
+    results.steps[:0], results.notes[:0] = machine.steps, machine.notes
+    tables = [replace(table, verbose=True) for table in machine.tables]
+    rest = replace(machine, steps=[], tables=tables)
+    if results.releases.overlaps(examined):
+        results.add(rest)
+    else:
+        results.add_apart(rest)
+        results.notes.append(
+            f"The log comes from {results.releases.describe()}, but the examined environment has "
+            f"{examined.describe()}. Its facts were not applied to the log."
+        )
+
+
+def _explain_run(
+    kb: KnowledgeBase,
+    command: Sequence[str],
+    status: int,
+    output: "Transcript",
+    check: bool,
+    on_step: OnStep,
+) -> tuple[Results, core.Report]:
+    from tvmdoctor.checks import job
+    from tvmdoctor.checks.probes.questions import Questions
+    from tvmdoctor.checks.process.command_line import identify
+
+    captured = {output.path: "output"} if output.has_text else {}
+    if status == 0 or job.was_stopped(status):
+        results, report = _explain(kb, [], captured)
+        # Tuning that measured nothing still exits 0.
+        failed = (status and _has_error(report)) or any(map(job.measures_nothing, report.findings))
+        return results, replace(report, unexplained=[]) if failed else core.Report()
+    python, script = identify(command)
+    paths = [script] if script and captured else []
+    machine, install = None, None
+    if check and python:
+        machine, install = _examine(kb, Questions(), paths, python, None, None, on_step)
+    results, report = _explain(kb, paths, captured, machine, install)
+    # A job that needed a missing TVM has said so. Otherwise that is not why it failed.
+    missing = (finding for finding in report.findings if finding.rule == "tvm-not-installed")
+    if any(not any(line.file for line in finding.evidence) for finding in missing):
+        results, report = _explain(kb, paths, captured)
+    report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
+    if not (report.unexplained or _has_error(report)):
+        report.unexplained = [Unexplained(file=None, line=None, text=job.describe_exit(status))]
+    return results, report
+
+
+def _has_error(report: core.Report) -> bool:
+    return any(finding.severity == "error" for finding in report.findings)
+
+
+def _existing(names: Sequence[AnyPath], stdin: bool = False) -> list[Path]:
+    """Before any probe runs, so that a typo costs no time."""
+    for name in names:
+        try:
+            if not (stdin and os.fspath(name) == "-"):
+                os.stat(name)
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from None
+    return list(map(Path, names))
+
+
+def _writable_folder(name: AnyPath | None) -> Path | None:
+    """Before the work, so that no result is lost because it cannot be saved."""
+    if folder := _path(name):
+        existing = next(at for at in (folder, *folder.absolute().parents) if os.path.lexists(at))
+        if not (existing.is_dir() and os.access(existing, os.W_OK)):
+            raise InputError(f"--save: {existing} is not a folder that can be written to")
+    return folder
+
+
+def _record_paths(names: Sequence[AnyPath]) -> list[Path]:
+    if not names:
+        raise InputError("give a tuning log or a MetaSchedule database")
+    return list(map(Path, names))
+
+
+def _tuner(name: str | None) -> str | None:
+    from tvmdoctor.checks.records.formats import TUNER_NAMES
+
+    if name is not None and name not in TUNER_NAMES:
+        raise InputError(f"there is no tuner {name}.{did_you_mean(name, TUNER_NAMES)}")
+    return name
 
 
 def _list(values: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The one error that is the user's to mend."""
+"""The error for bad input, and phrases that many messages share."""
 
 from collections.abc import Iterable
 
@@ -13,3 +13,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
     close = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {close[0]}?" if close else ""
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,6 +1,5 @@
 """Reading one rule file, with an error that tells its author what to change."""
 
-import importlib.util
 import re
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import msgspec
 
 from tvmdoctor.kb import conditions, templates
 from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.lookups import LOOKUPS
 from tvmdoctor.kb.patterns import compiled, required_literals
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.rule import Cause, Example, Match, Proof, Remedy, Rule
@@ -62,10 +62,7 @@ def _validate_match(match: Match) -> None:
         required_literals(pattern)
         if pattern.startswith("^"):
             raise ValueError(f"{pattern!r} starts with ^, but logs put anything before a message")
-    if match.lookup and not (
-        match.lookup.isidentifier()
-        and importlib.util.find_spec(f"tvmdoctor.kb.lookups.{match.lookup}")
-    ):
+    if match.lookup and match.lookup not in LOOKUPS:
         raise ValueError(f"there is no lookup named {match.lookup}")
 
 

@@ -14,14 +14,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tvmdoctor"]):
+    from tvmdoctor import check, check_records, explain, repair_records
     from tvmdoctor.checks.targets import parse_target
-    from tvmdoctor.gate.config import load_config
+    from tvmdoctor.gate import load_config
     from tvmdoctor.kb.base import KnowledgeBase
     from tvmdoctor.kb.errors import InputError
     from tvmdoctor.render import Presentation, write_report
-    from tvmdoctor.services.check import check
-    from tvmdoctor.services.explain import explain
-    from tvmdoctor.services.records import check_records, repair_records
 
 TESTS = Path(__file__).parent
 KB = KnowledgeBase()
@@ -32,7 +30,7 @@ def show(report):
 
 
 def records(path):
-    show(check_records([path], KB))
+    show(check_records(path, kb=KB))
     show(repair_records(path, path.with_name("repaired"), force=True))
 
 
@@ -43,7 +41,7 @@ def contents(folder, pattern):
 # name: (what to do with a file, the first inputs)
 PARSERS = {
     "log": (
-        lambda path: show(explain(KB, [path]).report),
+        lambda path: show(explain(path, kb=KB)),
         [example.log.encode() for rule in KB for example in rule.examples[:1]],
     ),
     "records": (
@@ -59,7 +57,7 @@ PARSERS = {
         [b'targets = ["llvm"]\ntvm = ">=0.9"\nfail-on = "never"\n[ignore]\napi-moved = "x"\n'],
     ),
     "snapshot": (
-        lambda path: show(check(KB, snapshot=path)),
+        lambda path: show(check(snapshot=path, kb=KB)),
         contents(TESTS, "checks/environment/snapshots/*.json"),
     ),
 }

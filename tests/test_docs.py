@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.cli import ROOT, tvmdoctor
 from tests.support.team_rules import team_folder
-from tvmdoctor.gate.config import parse_config
+from tvmdoctor.gate import parse_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -1,1 +1,1 @@
-"""Pure checks: they judge a snapshot, and never touch the machine."""
+"""Checks of an environment. Each is a pure function of a snapshot."""

@@ -1,14 +1,27 @@
-"""A snapshot as the flat facts that rules test and quote; see kb/tables/facts.toml."""
+"""Facts from a snapshot: those that rules test and quote (kb/tables/facts.toml), the machine in
+TVM's terms, whether apache-tvm-ffi fits, and what changed since another snapshot."""
 
-from tvmdoctor.checks.environment import ffi, machine
-from tvmdoctor.checks.environment.case import Case, basename
+import re
+
+from tvmdoctor.checks.environment.base import Environment, admits, basename, observe
+from tvmdoctor.checks.probes.child.machines import arch_of
+from tvmdoctor.checks.probes.snapshot import Snapshot
+from tvmdoctor.checks.targets import Target
+from tvmdoctor.kb.results import Observation, Table
+from tvmdoctor.kb.table_files import read_table
+
+_BY_FEATURE = (("avx512f", "skylake-avx512"), ("avx2", "core-avx2"), ("avx", "corei7-avx"))
+_FFI_SIGNS = re.compile(r"3tvm3ffi|TVMFFI|tvm_ffi'|tvm_ffi\.\w+'|tvm::ffi::\w*JSON|__ffi_")
+# Facts that only repeat another, or a package's version.
+_DERIVED = ("host_target", "ffi_pin", "ffi_version", "numpy_version", "xgboost_version")
+_ABSENT = "(none)"
 
 
-def facts_of(case: Case) -> dict[str, str]:
-    snapshot = case.snapshot
+def facts_of(env: Environment) -> dict[str, str]:
+    snapshot = env.snapshot
     host, install, tvm, tools = snapshot.host, snapshot.install, snapshot.tvm, snapshot.toolchain
     cuda, opencl = snapshot.cuda, snapshot.opencl
-    listed, memory = install.passed("packages"), machine.memory(snapshot)
+    listed, size = install.passed("packages"), memory(snapshot)
     shipped = any("tvm_runtime_cuda" in basename(each.path) for each in install.libraries)
     facts = {
         "python": host.python,
@@ -17,30 +30,30 @@ def facts_of(case: Case) -> dict[str, str]:
         "installer": host.installer,
         "os": host.os,
         "hardware_arch": host.hardware_arch,
-        "host_triple": machine.triple(snapshot),
-        "host_cpu": machine.mcpu(snapshot),
-        "host_target": machine.host_target(case),
-        "cpu_cores": machine.cores(snapshot),
-        "memory_gb": memory and round(memory / 2**30, 1),
+        "host_triple": triple(snapshot),
+        "host_cpu": mcpu(snapshot),
+        "host_target": host_target(env),
+        "cpu_cores": cores(snapshot),
+        "memory_gb": size and round(size / 2**30, 1),
         "glibc_version": host.glibc,
         "glibcxx_version": host.glibcxx,
         "temp_usable": host.temp and host.temp.executable and not host.temp.error,
         "tvm_installed": bool(install.package) if listed else None,
-        "tvm_imports": case.imports if listed else None,
-        "tvm_version": case.version,
+        "tvm_imports": env.imports if listed else None,
+        "tvm_version": env.version,
         "tvm_path": install.package,
         "tvm_library": tvm.library,
-        "tvm_source": install.package and ("wheel" if case.is_wheel else "source"),
+        "tvm_source": install.package and ("wheel" if env.is_wheel else "source"),
         "tvm_runtime_only": tvm.runtime_only,
-        "tvm_runtime_forced": _is_runtime_forced(case),
+        "tvm_runtime_forced": _is_runtime_forced(env),
         "tvm_llvm": None if tvm.generators is None else "llvm" in tvm.generators,
         "llvm_version": tvm.llvm,
         "tvm_backends": tvm.backends and " ".join(tvm.backends),
-        "ffi_version": case.package("apache-tvm-ffi"),
-        "ffi_compatible": ffi.is_compatible(case),
-        "ffi_pin": ffi.known(case).get("pin"),
-        "numpy_version": case.package("numpy"),
-        "xgboost_version": case.package("xgboost") or ("none" if listed else None),
+        "ffi_version": env.package("apache-tvm-ffi"),
+        "ffi_compatible": _is_ffi_compatible(env),
+        "ffi_pin": ffi_row(env).get("pin"),
+        "numpy_version": env.package("numpy"),
+        "xgboost_version": env.package("xgboost") or ("none" if listed else None),
         "compiler_works": _if(tools.passed("compiler"), tools.compiler and tools.compiler.works),
         "tar_works": tools.tar and tools.tar.works,
         "nvcc_version": tools.nvcc.version if tools.nvcc else _none_if(tools.passed("nvcc")),
@@ -56,10 +69,10 @@ def facts_of(case: Case) -> dict[str, str]:
     return {name: _spelled(value) for name, value in facts.items() if value not in (None, "", [])}
 
 
-def _is_runtime_forced(case: Case) -> bool:
-    value = case.snapshot.host.variables.get("TVM_USE_RUNTIME_LIB")
+def _is_runtime_forced(env: Environment) -> bool:
+    value = env.snapshot.host.variables.get("TVM_USE_RUNTIME_LIB")
     # Older TVM takes any value for yes, even 0.
-    return value == "1" if case.is_release(">=0.25") else bool(value)
+    return value == "1" if env.is_release(">=0.25") else bool(value)
 
 
 def _if(known: bool, value: object) -> bool | None:
@@ -72,3 +85,105 @@ def _none_if(absent: bool) -> str | None:
 
 def _spelled(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def triple(snapshot: Snapshot) -> str:
+    host = snapshot.host
+    if host.os == "macos":
+        return f"{'arm64' if host.python_arch == 'aarch64' else host.python_arch}-apple-darwin"
+    # llvmlite may have run in the tool's interpreter, which can be of another architecture.
+    if snapshot.cpu.triple and arch_of(snapshot.cpu.triple) == host.python_arch:
+        return snapshot.cpu.triple.replace("-unknown-", "-").replace("-conda-", "-")
+    if host.os == "windows":
+        return f"{host.python_arch}-pc-windows-msvc"
+    arch = {"arm": "armv7l", "x86": "i686"}.get(host.python_arch, host.python_arch)
+    return f"{arch}-{host.os}-{'gnueabihf' if host.python_arch == 'arm' else 'gnu'}"
+
+
+def mcpu(snapshot: Snapshot) -> str | None:
+    """A name that TVM's own LLVM knows: with one that it does not, older TVM aborts."""
+    tvm, cpu = snapshot.tvm, snapshot.cpu
+    if tvm.host_cpu and tvm.host_cpu != "generic":
+        return tvm.host_cpu
+    if arch_of(cpu.triple or "") == snapshot.host.python_arch and cpu.name != "generic":
+        since = read_table("compatibility")["cpus"].get(cpu.name)
+        if tvm.llvm is None or (since and since <= tvm.llvm):
+            return cpu.name
+    return next((name for feature, name in _BY_FEATURE if feature in cpu.features), None)
+
+
+def host_target(env: Environment) -> str:
+    options: dict[str, object] = {"mtriple": triple(env.snapshot), "mcpu": mcpu(env.snapshot)}
+    if not env.is_release("<0.9"):
+        options["num-cores"] = physical_cores(env.snapshot)  # MetaSchedule insists on it.
+    if env.is_release("<0.7"):
+        options = {"target": options.pop("mtriple"), **options}
+    target = Target("llvm", {name: value for name, value in options.items() if value}, "")
+    return target.as_string() if env.is_release("<0.24") else target.as_json()
+
+
+def cores(snapshot: Snapshot) -> int | None:
+    host = snapshot.host
+    quota = host.cpu_quota and max(1, int(host.cpu_quota))
+    return min((int(n) for n in (host.cores, host.allowed_cores, quota) if n), default=None)
+
+
+def physical_cores(snapshot: Snapshot) -> int | None:
+    return min(filter(None, (cores(snapshot), snapshot.cpu.physical_cores)), default=None)
+
+
+def memory(snapshot: Snapshot) -> int | None:
+    sizes = (snapshot.host.memory, snapshot.host.memory_limit, snapshot.cpu.memory)
+    return min(filter(None, sizes), default=None)
+
+
+def ffi_row(env: Environment) -> dict[str, str]:
+    """The table's row for apache-tvm-ffi. Only for Apache's wheels: forks number differently."""
+    providers = {provider.name for provider in env.snapshot.install.providers}
+    rows = read_table("compatibility")["ffi"] if env.is_wheel and "apache-tvm" in providers else ()
+    return next((row for row in rows if env.is_release(row["tvm"])), {})
+
+
+def step_broken_by_ffi(env: Environment) -> str | None:
+    """The step that failed for the reason that the table predicts."""
+    tvm, row, version = env.snapshot.tvm, ffi_row(env), env.package("apache-tvm-ffi")
+    if not (row and version) or admits(row["works"], version) is not False:
+        return None
+    if tvm.failed("serialize") and tvm.steps["serialize"].status != "timed-out":
+        return "serialize"
+    failed = (name for name in tvm.steps if tvm.failed(name))
+    name = next((name for name in failed if _FFI_SIGNS.search(tvm.transcript(name))), None)
+    return name or (
+        "identify" if _FFI_SIGNS.search(tvm.load_errors.get("tvm_compiler", "")) else None
+    )
+
+
+def _is_ffi_compatible(env: Environment) -> bool | None:
+    if step_broken_by_ffi(env):
+        return False
+    return True if env.package("apache-tvm-ffi") and env.snapshot.tvm.passed("serialize") else None
+
+
+def drift(baseline: Environment, now: Environment) -> tuple[Observation, Table] | None:
+    before, after = _inventory(baseline), _inventory(now)
+    rows = [
+        [name, before.get(name, _ABSENT), after.get(name, _ABSENT)]
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+    if not rows:
+        return None
+    lines = (f"{name}: {old} -> {new}" for name, old, new in rows)
+    title = f"Changes since {baseline.snapshot.taken or 'the baseline'}"
+    table = Table(title=title, columns=["fact", "baseline", "now"], rows=rows)
+    return observe("environment-drifted", *lines, count=str(len(rows))), table
+
+
+def _inventory(env: Environment) -> dict[str, str]:
+    """Packages come first: they are the usual culprit."""
+    snapshot, compiler = env.snapshot, env.snapshot.toolchain.compiler
+    inventory = dict(sorted(snapshot.install.packages.items()))
+    inventory |= {name: value for name, value in facts_of(env).items() if name not in _DERIVED}
+    inventory |= {f"${name}": value for name, value in snapshot.host.variables.items()}
+    inventory |= {"os_release": snapshot.host.os_release}
+    return inventory | ({"compiler": compiler.output} if compiler and compiler.works else {})

@@ -1,6 +1,5 @@
 """Tests rules against a parsed passage. What needs the whole log is left to `resolution`."""
 
-import importlib
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.index import TVM_SIGN, Index, Sought, scan
 from tvmdoctor.checks.logs.lines import excerpt
 from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.lookups import lookup_named
 from tvmdoctor.kb.patterns import compiled
 from tvmdoctor.kb.rule import Match
 
@@ -136,5 +136,5 @@ def _offset(hit: tuple[int, int]) -> int:
 def look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:
     if not match.lookup:
         return values
-    added = importlib.import_module(f"tvmdoctor.kb.lookups.{match.lookup}").look_up(values)
+    added = lookup_named(match.lookup)(values)
     return None if added is None else values | added

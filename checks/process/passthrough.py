@@ -22,12 +22,12 @@ _SENT_BY_KERNEL = 0x80  # Linux's si_code for a signal that the terminal sent to
 _POLL_SECONDS = 0.05
 
 
-class Ending(NamedTuple):
+class ExitStatus(NamedTuple):
     status: int  # Negative for a signal.
     output_error: OSError | None  # Why some of the output could not be written.
 
 
-def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int = 1) -> Ending:
+def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int = 1) -> ExitStatus:
     """The command's output goes to `stdout`."""
     # The command gets a closed or full stream as it is, to meet the error that it would meet.
     errors = OutputCopier(2, on_output) if is_writable(2) else None
@@ -51,12 +51,14 @@ def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int
             _wait(process, next_signal, copiers)
     for copier in copiers:
         copier.finish()
-    return Ending(process.returncode, next((each.error for each in copiers if each.error), None))
+    return ExitStatus(
+        process.returncode, next((each.error for each in copiers if each.error), None)
+    )
 
 
 def _start(command: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
     # Inherited descriptors serve `<(...)`, `3>file` and make's job server.
-    options = streams | {"env": _original_environment(), "close_fds": False}
+    options: dict[str, Any] = streams | {"env": _original_environment(), "close_fds": False}
     try:
         return subprocess.Popen(command, **options)
     except OSError as error:

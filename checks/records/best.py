@@ -6,15 +6,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tvmdoctor.checks.records.database import DatabaseScan, scan_database, whole_workloads
-from tvmdoctor.checks.records.formats import AUTOTVM, TUNING_RECORDS, Format, Task
+from tvmdoctor.checks.records.formats import (
+    AUTOTVM,
+    METASCHEDULE,
+    TUNER_NAMES,
+    TUNING_RECORDS,
+    Format,
+    Task,
+)
 from tvmdoctor.checks.records.graph_log import may_be_graph_level, repeated_layer
+from tvmdoctor.checks.records.hardware import hardware_in
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
 from tvmdoctor.checks.records.reader import Kind, Reader
 from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, Scan, scan_file
-from tvmdoctor.checks.records.sources import Database, Log, files_of, require_files
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.checks.records.sources import (
+    Database,
+    Log,
+    files_of,
+    readable_sources,
+    require_files,
+)
+from tvmdoctor.checks.records.summary import describe_task, duration, tables
+from tvmdoctor.kb.errors import InputError, counted
 from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Results, Step
 
 
 class Winner(NamedTuple):
@@ -28,6 +44,8 @@ class Winner(NamedTuple):
 
 @dataclass
 class Selection:
+    """The best record so far of each task and target."""
+
     read: int = 0
     skipped: int = 0  # Damaged pieces, and records without a workload.
     thinned: list[Path] = field(default_factory=list)  # Logs that may be graph-level.
@@ -74,7 +92,59 @@ class Selection:
         return (winner.data for winner in self.winners)
 
 
-def best_of_logs(
+def keep_best(
+    paths: Sequence[Path],
+    out: Path,
+    force: bool,
+    kernel_level: bool,
+    on_progress: OnProgress | None,
+) -> Results:
+    sources = readable_sources(paths)
+    logs = [source for source in sources if isinstance(source, Log)]
+    databases = [source for source in sources if isinstance(source, Database)]
+    tuners = {log.format.tuner for log in logs} | ({METASCHEDULE} if databases else set())
+    if len(tuners) > 1:
+        names = " and ".join(sorted(TUNER_NAMES[tuner] for tuner in tuners))
+        raise InputError(f"these are records of {names}, and no TVM loads them from one file")
+    if logs:
+        selection = _best_of_logs(
+            logs, out, force=force, kernel_level=kernel_level, on_progress=on_progress
+        )
+    else:
+        selection = _best_of_databases(databases, out, force=force, on_progress=on_progress)
+    rows = [
+        [
+            describe_task(winner.task),
+            str(hardware_in(winner.task.target)),
+            duration(winner.seconds),
+            f"{winner.path}:{winner.line}",
+        ]
+        for winner in selection.winners
+    ]
+    notes = []
+    if selection.skipped:
+        notes.append(f"Skipped as damaged or foreign: {counted(selection.skipped, 'piece')}.")
+    if selection.tasks_without_winner:
+        notes.append(f"Without a valid trial: {counted(selection.tasks_without_winner, 'task')}.")
+    if any(winner.task.old_format for winner in selection.winners):
+        notes.append("TVM 0.7 and newer skip those of these records that have format 0.1.")
+    if notes:
+        notes.append("`tvmdoctor records check` says more.")
+    if selection.thinned:
+        notes.append(
+            f"{out} is for apply_history_best only. If the graph tuner wrote "
+            f"{' or '.join(map(str, selection.thinned[:3]))}, give that file to apply_graph_best "
+            "as it is: it needs a record for every layer, in order."
+        )
+    detail = f"{len(rows):,} of {counted(selection.read, 'record')}, written to {out}"
+    return Results(
+        tables=list(tables("Best records", ["Task", "Target", "Time", "From"], rows)),
+        steps=[Step(name="keep", status="passed", detail=detail)],
+        notes=[" ".join(notes)] if notes else [],
+    )
+
+
+def _best_of_logs(
     logs: Sequence[Log],
     out: Path,
     *,
@@ -109,7 +179,7 @@ def _note_if_graph_level(scan: Scan, selection: Selection) -> None:
         selection.thinned.append(scan.path)
 
 
-def best_of_databases(
+def _best_of_databases(
     sources: Sequence[Database], out: Path, *, force: bool, on_progress: OnProgress | None = None
 ) -> Selection:
     selection = Selection()

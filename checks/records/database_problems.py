@@ -6,7 +6,7 @@ from pathlib import Path
 from tvmdoctor.checks.records.database import DatabaseScan
 from tvmdoctor.checks.records.problems import MOST_EVIDENCE, at_task
 from tvmdoctor.checks.records.sources import UNPACKERS, packed_copy
-from tvmdoctor.checks.records.summary import counted
+from tvmdoctor.kb.errors import counted
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Evidence, Observation
 

@@ -1,7 +1,7 @@
 """Everything that can be said about some record files, alone or beside the logs of a build."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
@@ -14,10 +14,11 @@ from tvmdoctor.checks.records.lookup import look_up
 from tvmdoctor.checks.records.misses import find_misses
 from tvmdoctor.checks.records.scan import Scan, scan_file
 from tvmdoctor.checks.records.sources import Database, Log, PickledLog, locate
-from tvmdoctor.checks.records.summary import counted, damage_tables, task_tables
+from tvmdoctor.checks.records.summary import damage_tables, task_tables
 from tvmdoctor.checks.targets import Target, parse_target
+from tvmdoctor.kb.errors import counted
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
-from tvmdoctor.kb.results import Evidence, Observation, Status, Step, Table
+from tvmdoctor.kb.results import Evidence, Observation, Results, Status, Step
 
 # A finding shows this many lines itself.
 _FEW_FAULTS = 3
@@ -26,14 +27,6 @@ _NO_WORKLOAD_NAMED = (
     "whole. AutoTVM names the workloads after logging.basicConfig() and "
     'logging.getLogger("autotvm").setLevel(logging.DEBUG).'
 )
-
-
-@dataclass
-class RecordExamination:
-    observations: list[Observation] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -53,7 +46,7 @@ def examine_records(
     on_progress: OnProgress | None = None,
     releases: Releases = ANY_RELEASE,
     tuner: str | None = None,
-) -> RecordExamination:
+) -> Results:
     """`releases` and `tuner` say which TVM, and which of its tuners, is to load the records."""
     parsed = [parse_target(target) if isinstance(target, str) else target for target in targets]
     expected = _Expectations(
@@ -63,7 +56,7 @@ def examine_records(
         releases,
         {seen.rule for seen in log_observations},
     )
-    result, scans = RecordExamination(), []
+    result, scans = Results(releases=releases), []
     if any(target.tag for target in parsed):
         result.notes.append("Records are not compared with a target that is given as a tag.")
     for source in locate(paths):
@@ -73,12 +66,12 @@ def examine_records(
             continue
         if isinstance(source, Log):
             files = [scan_file(source.path, source.format, on_progress)]
-            found = list(_judge_log(files[0], expected))
+            found = list(_check_log(files[0], expected))
             origin = TUNER_NAMES[source.format.tuner]
         else:
             database = scan_database(source, on_progress)
             files = [database.workload_file, database.record_file]
-            found = list(_judge_database(database, expected))
+            found = list(_check_database(database, expected))
             origin = " of TVM ".join(["MetaSchedule", *database.versions[-1:]])
         scans.append(files[-1])
         result.observations += found
@@ -97,7 +90,7 @@ def examine_records(
     return result
 
 
-def _name_pickled(source: PickledLog, result: RecordExamination) -> None:
+def _name_pickled(source: PickledLog, result: Results) -> None:
     path = str(source.path)
     evidence = [Evidence(path, None, "tab-separated pickles in base64")]
     result.observations.append(
@@ -107,7 +100,7 @@ def _name_pickled(source: PickledLog, result: RecordExamination) -> None:
     result.steps.append(Step(name="records", status="skipped", detail=detail))
 
 
-def _judge_log(scan: Scan, expected: _Expectations) -> Iterator[Observation]:
+def _check_log(scan: Scan, expected: _Expectations) -> Iterator[Observation]:
     values = problems.named(scan.path)
     yield from problems.damaged([scan], values)
     yield from problems.wrong_tuner([scan], values, expected.tuner)
@@ -118,7 +111,7 @@ def _judge_log(scan: Scan, expected: _Expectations) -> Iterator[Observation]:
     yield from problems.appended_runs(scan, values, "graph-log-appended" in expected.logged)
 
 
-def _judge_database(database: DatabaseScan, expected: _Expectations) -> Iterator[Observation]:
+def _check_database(database: DatabaseScan, expected: _Expectations) -> Iterator[Observation]:
     scan, path = database.record_file, database.source.path
     files = [database.workload_file, scan]
     values = problems.named(path)

@@ -15,7 +15,8 @@ from tvmdoctor.checks.records.formats import (
 from tvmdoctor.checks.records.graph_log import run_length
 from tvmdoctor.checks.records.hardware import Hardware, hardware_in
 from tvmdoctor.checks.records.scan import MAY_HIDE_RECORDS, Figures, Scan
-from tvmdoctor.checks.records.summary import counted, describe_task
+from tvmdoctor.checks.records.summary import describe_task
+from tvmdoctor.kb.errors import counted
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Evidence, Observation, Severity
 from tvmdoctor.kb.table_files import read_table

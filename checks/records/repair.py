@@ -6,20 +6,37 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tvmdoctor.checks.records.database import scan_database
-from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Workload
+from tvmdoctor.checks.records.formats import (
+    AUTOTVM,
+    FORMATS,
+    METASCHEDULE,
+    TUNER_NAMES,
+    TUNING_RECORDS,
+    WORKLOADS,
+    Workload,
+)
 from tvmdoctor.checks.records.graph_log import may_be_graph_level, run_length
 from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
 from tvmdoctor.checks.records.reader import Kind, Reader
 from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, MAY_HIDE_RECORDS, scan_file
-from tvmdoctor.checks.records.sources import Database, Log, files_of, require_files
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.checks.records.sources import (
+    Database,
+    Log,
+    files_of,
+    readable_sources,
+    require_files,
+)
+from tvmdoctor.kb.errors import InputError, counted
+from tvmdoctor.kb.results import Results, Step
 
 EARLIER_RUN, NO_WORKLOAD = "record of an earlier run", "record whose workload is missing"
 
 
 @dataclass
 class Repair:
+    """What a repair kept, changed and dropped."""
+
     dropped_file: Path
     kept: int = 0
     workloads: int = 0
@@ -28,7 +45,7 @@ class Repair:
     dropped: Counter[str] = field(default_factory=Counter)
 
 
-class _Rubble:
+class _DroppedFile:
     """Writes what is dropped: the file, the line and the reason, then the bytes as they were."""
 
     def __init__(self, file: BinaryIO, repair: Repair) -> None:
@@ -41,21 +58,76 @@ class _Rubble:
         (self._repair.dropped if data else self._repair.mended)[reason] += 1
 
 
-def repair_log(
+def repair_file(
+    path: Path,
+    out: Path,
+    force: bool,
+    last_run: bool,
+    run_length: int | None,
+    tuner: str | None,
+    on_progress: OnProgress | None,
+) -> Results:
+    """`tuner` says whose records to keep from a log that holds those of two."""
+    (source,) = readable_sources([path])
+    if tuner and isinstance(source, Database) != (tuner == METASCHEDULE):
+        raise InputError(f"{path}: not a file of {TUNER_NAMES[tuner]}, and none can be converted")
+    if tuner and isinstance(source, Log):
+        source = Log(path, next(format for format in FORMATS if format.tuner == tuner))
+    skip, notes = 0, []
+    if last_run or run_length:
+        if not (isinstance(source, Log) and source.format.tuner == AUTOTVM):
+            raise InputError(f"{path}: only the graph tuner's logs have runs, and this is not one")
+        skip = _records_before_last_run(source, run_length, on_progress)
+    if isinstance(source, Log):
+        repair = _repair_log(source, out, force=force, skip=skip, on_progress=on_progress)
+    else:
+        repair = _repair_database(source, out, force=force, on_progress=on_progress)
+    if isinstance(source, Log) and _may_have_lost_layers(source, repair):
+        notes.append(
+            "If this is a graph-level log, the copy may lack a layer, and apply_graph_best needs "
+            "every record in its place. Then run the graph tuner again, into a new file."
+        )
+    if skip and not run_length:
+        notes.append(
+            f"A run is taken to be {counted(repair.kept, 'record')}, the shortest sequence that "
+            "repeats. If the network itself repeats it, give --run-length."
+        )
+    return Results(steps=_repair_steps(repair, out), notes=notes)
+
+
+def _repair_steps(repair: Repair, out: Path) -> list[Step]:
+    kept = counted(repair.kept, "record")
+    if repair.workloads:
+        kept += f" and {counted(repair.workloads, 'workload')}"
+    details = {"keep": f"{kept}, written to {out}"}
+    if repair.mended:
+        details["mend"] = _listed(repair.mended)
+    if repair.renumbered:
+        details["renumber"] = f"the workload index of {counted(repair.renumbered, 'record')}"
+    dropped = f"{_listed(repair.dropped)}; saved in {repair.dropped_file}"
+    details["drop"] = dropped if repair.dropped else "nothing"
+    return [Step(name=name, status="passed", detail=detail) for name, detail in details.items()]
+
+
+def _listed(reasons: Counter[str]) -> str:
+    return ", ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common())
+
+
+def _repair_log(
     log: Log, out: Path, *, force: bool, skip: int = 0, on_progress: OnProgress | None = None
 ) -> Repair:
     """`skip` is the number of whole records to drop from the start."""
     repair = Repair(_beside(out))
     with writing(out, [log.path], force) as outputs:
-        copy, rubble = outputs.file(out), _Rubble(outputs.file(repair.dropped_file), repair)
+        copy, dropped = outputs.file(out), _DroppedFile(outputs.file(repair.dropped_file), repair)
         for line, data, meaning in Reader(log.path, log.format, on_progress):
             if meaning is Kind.COMMENT:
                 copy.write(ended(data))
             elif isinstance(meaning, Kind):
-                rubble.add(log.path, line, data, meaning.value)
+                dropped.add(log.path, line, data, meaning.value)
             elif skip:
                 skip -= 1
-                rubble.add(log.path, line, data, EARLIER_RUN)
+                dropped.add(log.path, line, data, EARLIER_RUN)
             else:
                 repair.kept += 1
                 copy.write(ended(data))
@@ -66,14 +138,14 @@ def repair_log(
     return repair
 
 
-def may_have_lost_layers(log: Log, repair: Repair) -> bool:
+def _may_have_lost_layers(log: Log, repair: Repair) -> bool:
     """Whether the log may be graph-level, and what was dropped may have been its records."""
     lost = any(kind.value in repair.dropped for kind in MAY_HIDE_RECORDS)
     is_short = repair.kept <= LONGEST_SEQUENCE
     return lost and is_short and may_be_graph_level(scan_file(log.path, log.format))
 
 
-def records_before_last_run(
+def _records_before_last_run(
     log: Log, length: int | None, on_progress: OnProgress | None = None
 ) -> int:
     scan = scan_file(log.path, log.format, on_progress)
@@ -88,7 +160,7 @@ def records_before_last_run(
     return scan.records - length
 
 
-def repair_database(
+def _repair_database(
     source: Database, out: Path, *, force: bool, on_progress: OnProgress | None = None
 ) -> Repair:
     require_files(source)
@@ -98,11 +170,11 @@ def repair_database(
     repair = Repair(_beside(out))
     with writing(out, files_of(source), force) as outputs:
         workloads, records = outputs.database(out)
-        rubble = _Rubble(outputs.file(repair.dropped_file), repair)
+        dropped = _DroppedFile(outputs.file(repair.dropped_file), repair)
         matched = scan_database(source, on_progress).matched
         for line, data, meaning in Reader(source.workloads, WORKLOADS, on_progress):
             if isinstance(meaning, Kind):
-                rubble.add(source.workloads, line, data, meaning.value)
+                dropped.add(source.workloads, line, data, meaning.value)
             else:
                 repair.workloads += 1
                 workloads.write(ended(data))
@@ -112,9 +184,9 @@ def repair_database(
             for line, data, meaning in Reader(source.records, TUNING_RECORDS, on_progress):
                 assert not isinstance(meaning, Workload)
                 if isinstance(meaning, Kind):
-                    rubble.add(source.records, line, data, meaning.value)
+                    dropped.add(source.records, line, data, meaning.value)
                 elif (index := meaning[0].index) not in matched:
-                    rubble.add(source.records, line, data, NO_WORKLOAD)
+                    dropped.add(source.records, line, data, NO_WORKLOAD)
                 else:
                     repair.kept += 1
                     repair.renumbered += matched[index] != index

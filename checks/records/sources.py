@@ -55,6 +55,18 @@ def locate(paths: Sequence[Path]) -> list[Source]:
     return list(sources.values())
 
 
+def readable_sources(paths: Sequence[Path]) -> list[Log | Database]:
+    sources = []
+    for source in locate(paths):
+        if isinstance(source, PickledLog):
+            raise InputError(
+                f"{source.path}: a pickle-protocol log, which is never loaded; "
+                "see tvmdoctor kb show record-file-pickled"
+            )
+        sources.append(source)
+    return sources
+
+
 def files_of(source: Source) -> list[Path]:
     if isinstance(source, Database):
         return [path for path in (source.workloads, source.records) if path]

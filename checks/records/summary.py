@@ -17,10 +17,6 @@ _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 8
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= size * 0.9995:

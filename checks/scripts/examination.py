@@ -1,15 +1,14 @@
 """The way in to the script checks: a file in, observations out."""
 
 import contextlib
-import importlib
-import pkgutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tvmdoctor.checks.scripts import mentions, mistakes
+from tvmdoctor.checks.scripts import mentions
 from tvmdoctor.checks.scripts.context import Context
 from tvmdoctor.checks.scripts.guards import Guards
 from tvmdoctor.checks.scripts.install import Answers, Install, ask
+from tvmdoctor.checks.scripts.mistakes import modules, names, options, tuning
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.checks.scripts.source import read_source
 from tvmdoctor.kb import api_history, moved_apis
@@ -19,6 +18,21 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Observation
 
+CHECKS = (
+    names.missing_apis,
+    names.old_call_styles,
+    names.unknown_apis,
+    options.option_style_targets,
+    options.unknown_pass_options,
+    modules.missing_cross_compiler,
+    modules.library_not_loaded,
+    modules.loaded_module_exported,
+    modules.local_function_remote_arrays,
+    modules.target_device_mismatch,
+    tuning.graph_log_appended,
+    tuning.lines_of_logged_causes,
+    tuning.missing_main_guard,
+)
 _NAMES_TVM = r"\b(tvm|topi|nnvm|vta)\b"
 
 
@@ -54,13 +68,10 @@ def examine_script(
     possible = _narrowed(api_history.surveyed(releases) or EVERY, log_observations)
     facts = facts or {}
     answers = answers if answers and not script.brings_own_tvm else Answers()
-    names = [
-        f"{mistakes.__name__}.{found.name}" for found in pkgutil.iter_modules(mistakes.__path__)
-    ]
     try:
         used = list(mentions.names(script, with_hints=holds("python_version < 3.14", facts)))
         context = Context(script, Guards(script), possible, facts, log_observations, used, answers)
-        return [seen for name in names for seen in importlib.import_module(name).find(context)]
+        return [seen for check in CHECKS for seen in check(context)]
     except RecursionError:
         raise InputError(f"{path}: nested too deeply to examine") from None
 

@@ -9,12 +9,11 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from tvmdoctor.commands.options import KbOption
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.rule import Rule
+from tvmdoctor.render import as_json
 from tvmdoctor.render import rules as rule_pages
-from tvmdoctor.render.formats.json import write_json
 from tvmdoctor.render.screen import Screen
 
 app = typer.Typer(help="Browse the knowledge base, and write your own rules.", no_args_is_help=True)
@@ -26,6 +25,10 @@ class Format(str, Enum):
 
 
 FormatOption = Annotated[Format, Option("--format", help="Output format.")]
+KbOption = Annotated[
+    list[Path] | None,
+    Option("--kb", metavar="DIR", envvar="TVMDOCTOR_KB", help="A folder of your own rules."),
+]
 
 
 def _rule_ids(incomplete: str) -> list[str]:
@@ -57,7 +60,7 @@ def show(
     found = KnowledgeBase(kb or ()).named(rule)
     if format is Format.json:
         whole = msgspec.structs.asdict(found) | rule_pages.listing(found)
-        write_json({"schema": 1, "rules": [whole]}, sys.stdout)
+        sys.stdout.write(as_json({"schema": 1, "rules": [whole]}))
     else:
         rule_pages.write_rule(found, sys.stdout)
 
@@ -89,7 +92,7 @@ def new(
     ] = None,
 ) -> None:
     """Draft a rule from the first unexplained error of a log."""
-    from tvmdoctor.services.scaffold import draft_rule
+    from tvmdoctor.rule_tools import draft_rule
 
     draft = draft_rule(log, rule_id, KnowledgeBase([kb] if kb and kb.exists() else []))
     if kb is None:
@@ -108,13 +111,13 @@ def new(
 @app.command()
 def test(kb: KbOption = None) -> None:
     """Test your own rules, or else the built-in ones, on their examples and near misses."""
-    from tvmdoctor.services.rule_tests import problems_of
+    from tvmdoctor.rule_tools import problems_of
 
     base, built_in, screen = KnowledgeBase(kb or ()), KnowledgeBase(), Screen(sys.stdout)
     results = {r.id: list(problems_of(r, base)) for r in base if not kb or r.id not in built_in}
     for rule_id, problems in results.items():
         for problem in problems:
-            screen.paragraph(f"{rule_id}: ", problem, label_style="red")
+            screen.paragraph(f"{rule_id}: ", problem, label_style="bold red")
     failed = sum(map(bool, results.values()))
     screen.line(f"{len(results) - failed} passed, {failed} failed")
     raise typer.Exit(int(failed > 0))
@@ -122,6 +125,6 @@ def test(kb: KbOption = None) -> None:
 
 def _write_list(rules: list[Rule], format: Format) -> None:
     if format is Format.json:
-        write_json({"schema": 1, "rules": list(map(rule_pages.listing, rules))}, sys.stdout)
+        sys.stdout.write(as_json({"schema": 1, "rules": list(map(rule_pages.listing, rules))}))
     else:
         rule_pages.write_list(rules, sys.stdout)

@@ -1,23 +1,14 @@
 """tvmdoctor records check|repair|best|plot"""
 
+import sys
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Typer
 
-from tvmdoctor.commands.invocation import Invocation
-from tvmdoctor.commands.options import (
-    ConfigOption,
-    FailOnOption,
-    FormatOption,
-    KbOption,
-    RedactOption,
-    TargetOption,
-    VerboseOption,
-)
-from tvmdoctor.render.progress import show_progress
-from tvmdoctor.services.records import best_records, check_records, repair_records
+from tvmdoctor import api
+from tvmdoctor.commands import Call, argument, calls, option, print_findings
+from tvmdoctor.render import Presentation, write_report
 
 app = Typer(
     no_args_is_help=True,
@@ -32,111 +23,43 @@ class Tuner(str, Enum):
     metaschedule = "metaschedule"
 
 
+def _print_steps(call: Call, format: str = "text", verbose: bool = False) -> None:
+    write_report(call(), Presentation(format, verbose=verbose), sys.stdout)
+
+
 _SOURCE = "A tuning log, or a MetaSchedule database's folder or either of its files."
-OnePath = Annotated[Path, Argument(metavar="PATH", help=_SOURCE, readable=False)]
-Paths = Annotated[list[Path], Argument(metavar="PATH...", help=_SOURCE, readable=False)]
-OutOption = Annotated[
-    Path,
-    Option("--output", "-o", metavar="OUT", help="The file to write; a folder for MetaSchedule."),
-]
-ForceOption = Annotated[bool, Option("--force", help="Replace OUT if it exists.")]
+_PATH, _PATHS = argument(Path, "PATH", _SOURCE), argument(list[Path], "PATH...", _SOURCE)
+_OUTPUT = option(Path, "--output -o", "OUT", "The file to write; a folder for MetaSchedule.")
 
-
-@app.command()
-def check(
-    paths: Paths,
-    target: TargetOption = None,
-    tuner: Annotated[Tuner | None, Option(help="The tuner that is to load the records.")] = None,
-    tvm: Annotated[
-        str | None, Option(metavar="VERSION", help="The release that is to load the records.")
-    ] = None,
-    format: FormatOption = "text",
-    fail_on: FailOnOption = None,
-    kb: KbOption = None,
-    config: ConfigOption = None,
-    redact: RedactOption = False,
-    verbose: VerboseOption = False,
-) -> None:
-    """Name each damaged line, and what TVM would load but not use."""
-    invocation = Invocation(format, fail_on, kb, config, redact, verbose)
-    with show_progress() as progress:
-        report = check_records(
-            paths,
-            invocation.kb,
-            targets=target or invocation.config.targets,
-            tuner=tuner.value if tuner else None,
-            tvm_version=tvm,
-            on_progress=progress.advance,
-        )
-    invocation.finish(report)
-
-
-@app.command()
-def repair(
-    path: OnePath,
-    out: OutOption,
-    last_run: Annotated[
-        bool, Option("--last-run", help="Keep only the last run of a graph-level log.")
-    ] = False,
-    run_length: Annotated[
-        int | None, Option(metavar="N", min=1, help="Like --last-run, for a run of N records.")
-    ] = None,
-    tuner: Annotated[
-        Tuner | None, Option(help="Whose records to keep from a log that two tuners wrote.")
-    ] = None,
-    force: ForceOption = False,
-    format: FormatOption = "text",
-) -> None:
-    """Write a copy with every whole record. The rest goes to OUT.dropped."""
-    invocation = Invocation(format)
-    with show_progress() as progress:
-        report = repair_records(
-            path,
-            out,
-            force=force,
-            last_run=last_run,
-            run_length=run_length,
-            tuner=tuner.value if tuner else None,
-            on_progress=progress.advance,
-        )
-    invocation.finish(report)
-
-
-@app.command()
-def best(
-    paths: Paths,
-    out: OutOption,
-    kernel_level: Annotated[
-        bool,
-        Option("--kernel-level", help="Accept a graph-level log. OUT is for apply_history_best."),
-    ] = False,
-    force: ForceOption = False,
-    format: FormatOption = "text",
-    verbose: VerboseOption = False,
-) -> None:
-    """Merge records, keeping the best of each task and target."""
-    invocation = Invocation(format, verbose=verbose)
-    with show_progress() as progress:
-        report = best_records(
-            paths, out, force=force, kernel_level=kernel_level, on_progress=progress.advance
-        )
-    invocation.finish(report)
-
-
-@app.command()
-def plot(
-    path: OnePath,
-    out: Annotated[Path, Option("--output", "-o", metavar="OUT", help="A .png or .svg file.")],
-    task: Annotated[
-        str | None, Option(metavar="TEXT", help="Only tasks with this in their name or shapes.")
-    ] = None,
-    force: ForceOption = False,
-    format: FormatOption = "text",
-) -> None:
-    """Draw each task's best time against the trial, with failures marked."""
-    from tvmdoctor.services.records_plot import plot_records
-
-    invocation = Invocation(format)
-    with show_progress() as progress:
-        report = plot_records(path, out, task=task, force=force, on_progress=progress.advance)
-    invocation.finish(report)
+check = calls(
+    api.check_records,
+    paths=_PATHS,
+    tuner=option(Tuner | None, "--tuner", None, "The tuner that will load the records."),
+    tvm=option(str | None, "--tvm", "VERSION", "The TVM release that will load the records."),
+)
+repair = calls(
+    api.repair_records,
+    path=_PATH,
+    output=_OUTPUT,
+    last_run=option(bool, "--last-run", None, "Keep only the last run of a graph-level log."),
+    run_length=option(int | None, "--run-length", "N", "Like --last-run, for a run of N records."),
+    tuner=option(Tuner | None, "--tuner", None, "Whose records to keep, if two tuners wrote them."),
+)
+best = calls(
+    api.best_records,
+    paths=_PATHS,
+    output=_OUTPUT,
+    kernel_level=option(
+        bool, "--kernel-level", None, "Accept a graph-level log. OUT is for apply_history_best."
+    ),
+)
+plot = calls(
+    api.plot_records,
+    path=_PATH,
+    output=option(Path, "--output -o", "OUT", "A .png or .svg file."),
+    task=option(str | None, "--task", "TEXT", "Only tasks with this in their name or shapes."),
+)
+app.command("check")(check(print_findings))
+app.command("repair")(repair(_print_steps))
+app.command("best")(best(_print_steps))
+app.command("plot")(plot(_print_steps))

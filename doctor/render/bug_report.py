@@ -1,12 +1,11 @@
 """A bug report in Markdown, for TVM's forum or tracker. It is always redacted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tvmdoctor import __version__
-from tvmdoctor.checks.logs.cases import Quotation
-from tvmdoctor.kb.results import Report, Table
-from tvmdoctor.render.formats import markdown
-from tvmdoctor.render.markdown_text import code_block, escaped
+from tvmdoctor.kb.results import Quotation, Report, Results, Table
+from tvmdoctor.render import markdown
+from tvmdoctor.render.markdown import code_block, escaped
 from tvmdoctor.render.redaction import redact_data
 
 MOST_QUOTATIONS = 3
@@ -34,13 +33,9 @@ _ENVIRONMENT = {
 }
 
 
-def bug_report(
-    report: Report,
-    facts: Mapping[str, str],
-    quotations: Sequence[Quotation],
-    surroundings: Sequence[str],
-    experiment: Report | None,
-) -> str:
+def format_bug_report(report: Report, results: Results, experiment: Report | None) -> str:
+    """`results` are those from which `report` was built."""
+    facts, quotations = results.facts, results.quotations
     rows = [
         [
             label,
@@ -49,11 +44,11 @@ def bug_report(
         for label, parts in _ENVIRONMENT.items()
         if facts.keys() & parts
     ]
-    telling = _telling(report, quotations)
-    quoted = [(quotation.file, quotation.numbers.start, quotation.lines) for quotation in telling]
-    context = [*facts.values(), *surroundings]
+    relevant = _most_relevant(report, quotations)
+    quoted = [(quotation.file, quotation.numbers.start, quotation.lines) for quotation in relevant]
+    context = [*facts.values(), *results.surroundings]
     context += [line for quotation in quotations for line in quotation.lines]
-    context += [text for quotation in telling for text in quotation.surroundings]
+    context += [text for quotation in relevant for text in quotation.surroundings]
     rows, quoted, report, experiment = redact_data((rows, quoted, report, experiment), context)
 
     lines = ["## Environment", ""]
@@ -72,7 +67,7 @@ def bug_report(
     return "\n".join(lines) + "\n"
 
 
-def _telling(report: Report, quotations: Sequence[Quotation]) -> list[Quotation]:
+def _most_relevant(report: Report, quotations: Sequence[Quotation]) -> list[Quotation]:
     problems = [finding for finding in report.findings if finding.severity != "info"]
     places = [(line.file, line.line) for finding in problems[:1] for line in finding.evidence]
     places += [(error.file, error.line) for error in report.unexplained]

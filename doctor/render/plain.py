@@ -1,6 +1,16 @@
-"""Making users' text inert before any format quotes it."""
+"""Plain lines that several formats share, with users' text made safe to print."""
 
-from tvmdoctor.kb.results import Evidence, Unexplained
+from collections import Counter
+
+from tvmdoctor.kb.errors import counted
+from tvmdoctor.kb.results import Evidence, Finding, Report, Unexplained
+
+NEXT_STEP = (
+    "Run `tvmdoctor check` to examine the install, and `tvmdoctor reproduce` to find the layer "
+    "that fails. `tvmdoctor report FILE` writes a redacted bug report."
+)
+UNEXPLAINED_ID = "unexplained"
+UNEXPLAINED_TITLE = "No rule knows this error"
 
 
 def printable(text: str) -> str:
@@ -22,3 +32,40 @@ def without_workflow_commands(line: str) -> str:
     """CI runners obey `::name` at the start of a line, and `##[name]` anywhere in it."""
     line = line.replace("##[", "## [").replace("##vso[", "## vso[")
     return line.replace("::", ": :", 1) if line.lstrip().startswith("::") else line
+
+
+def summary(report: Report) -> str:
+    severities = Counter(finding.severity for finding in report.findings)
+    counts = {
+        "error": severities["error"],
+        "warning": severities["warning"],
+        "unexplained error": len(report.unexplained),
+    }
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    return ", ".join(parts) + "." if parts else "No errors or warnings."
+
+
+def advice_text(finding: Finding) -> str:
+    lines = [f"{finding.title} ({confidence_text(finding)})"]
+    lines += [f"Seen: {located(evidence)}" for evidence in finding.evidence[:5]]
+    lines += [f"Why: {cause}" for cause in finding.causes]
+    for fix in finding.fixes:
+        lines += [f"Fix: {fix.text}", *([f"  $ {fix.command}"] if fix.command else [])]
+    lines += [f"Led to: {symptom.title}" for symptom in finding.symptoms]
+    lines += [f"Prove: {finding.proof}"] if finding.proof else []
+    return "\n".join(map(printable, lines))
+
+
+def unexplained_text(error: Unexplained) -> str:
+    lines = [f"{UNEXPLAINED_TITLE}: {error.text}"]
+    lines += [f"In TVM: {error.frame}"] if error.frame else []
+    lines += [f"Guess: {', '.join(error.guesses)}"] if error.guesses else []
+    return "\n".join(map(printable, [*lines, NEXT_STEP]))
+
+
+def confidence_text(finding: Finding) -> str:
+    return finding.confidence + (f", {finding.count:,} times" if finding.count > 1 else "")
+
+
+def located(source: Evidence | Unexplained) -> str:
+    return f"{place(source)}: {source.text}" if source.file else source.text

@@ -1,61 +1,65 @@
 """A progress line on standard error. It shows only on a terminal, and only for slow work."""
 
-import contextlib
-import os
-import shutil
 import sys
 import threading
 import time
-from collections.abc import Iterator
 
 from tvmdoctor.render.plain import printable
 
 _DELAY_SECONDS = 0.3
-_BAR_WIDTH = 24
 
 
-class Progress:
-    """Its two methods are the callbacks that checks and reproducers take."""
+class ProgressLine:
+    """`step` and `advance` are the API's two callbacks. Nothing shows before the first call."""
 
     def __init__(self) -> None:
-        self._label, self._fraction = "", -1.0
-        self._started = time.monotonic()
+        self._state: tuple[str, int, int] = ("", 0, 0)
+        self._finished = threading.Event()
+        self._drawer = threading.Thread(target=self._draw, daemon=True)
+        self._starting = threading.Lock()
 
     def step(self, label: str) -> None:
-        self._label, self._fraction = label, -1.0
+        self.advance(label, 0, 0)
 
     def advance(self, label: str, done: int, total: int) -> None:
         """`total` is 0 where the size is not known."""
-        if total:
-            self._label, self._fraction = label, min(done / total, 1.0)
-        else:
-            self.step(f"{label} {done >> 20} MB")
+        self._state = (f"{label} {done >> 20} MB" if done and not total else label, done, total)
+        if self._starting.acquire(blocking=False) and sys.stderr.isatty():
+            self._drawer.start()
 
-    def line(self) -> str:
-        filled = round(self._fraction * _BAR_WIDTH)
-        bar = f"[{'#' * filled:-<{_BAR_WIDTH}}] {self._fraction:4.0%} " if filled >= 0 else ""
-        return f"{time.monotonic() - self._started:3.0f}s {bar}{printable(self._label)}"
+    def close(self) -> None:
+        self._finished.set()
+        if self._drawer.is_alive():
+            self._drawer.join()
 
-
-@contextlib.contextmanager
-def show_progress(wanted: bool = True) -> Iterator[Progress]:
-    progress, finished = Progress(), threading.Event()
-
-    def draw() -> None:
-        if finished.wait(_DELAY_SECONDS):
+    def _draw(self) -> None:
+        started = time.monotonic()
+        if self._finished.wait(_DELAY_SECONDS):
             return
-        while not finished.is_set():
-            width = shutil.get_terminal_size().columns - 1
-            print(f"\r{progress.line()[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
-            finished.wait(0.1)
-        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        from rich import progress, table
 
-    drawer = threading.Thread(target=draw, daemon=True)
-    if wanted and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-        drawer.start()
-    try:
-        yield progress
-    finally:
-        finished.set()
-        if drawer.is_alive():
-            drawer.join()
+        from tvmdoctor.render.screen import console_for
+
+        label = table.Column(no_wrap=True, overflow="crop", ratio=1)
+        console = console_for(sys.stderr)
+        with progress.Progress(
+            progress.TimeElapsedColumn(),
+            progress.BarColumn(24),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.description}", markup=False, table_column=label),
+            console=console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            expand=True,
+            disable=not console.is_interactive,
+        ) as line:
+            line.add_task("", total=None)
+            (task,) = line.tasks
+            task.start_time = started
+            while not self._finished.is_set():
+                text, task.completed, total = self._state
+                task.description, task.total = printable(text), total or None
+                line.refresh()
+                self._finished.wait(0.1)

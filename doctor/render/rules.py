@@ -7,7 +7,7 @@ from typing import TextIO
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.rule import Cause, Remedy, Rule
 from tvmdoctor.kb.templates import outline
-from tvmdoctor.render.markdown_text import code_block, escaped
+from tvmdoctor.render.markdown import code_block, escaped
 from tvmdoctor.render.screen import Screen
 
 _EXAMPLE_LINES = 6

@@ -1,1 +1,17 @@
-"""Lookups: `look_up(values)` adds facts from a table to a match, or rejects it with None."""
+"""Lookups add values to a match, or reject it with None. A rule names one by its function."""
+
+import importlib
+from collections.abc import Callable, Mapping
+
+# Each lookup's module, which is imported only if a log needs it.
+LOOKUPS = {
+    "moved_api": "apis",
+    **dict.fromkeys(("mcpu", "target_attribute", "target_string"), "targets"),
+    **dict.fromkeys(("byte_counts", "cuda_launch", "tensor_types", "tuning_progress"), "captures"),
+}
+Lookup = Callable[[Mapping[str, str]], dict[str, str] | None]
+
+
+def lookup_named(name: str) -> Lookup:
+    lookup: Lookup = getattr(importlib.import_module(f"{__name__}.{LOOKUPS[name]}"), name)
+    return lookup

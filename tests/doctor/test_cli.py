@@ -42,7 +42,7 @@ def test_an_empty_log_beside_a_real_one_is_only_noted(tmp_path):
 
 
 def test_a_bug_exits_3_with_a_short_message(monkeypatch, capsys):
-    monkeypatch.setattr("tvmdoctor.commands.explain.explain", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("tvmdoctor.checks.inputs.examine_inputs", lambda *_, **__: 1 / 0)
     monkeypatch.setattr(sys, "argv", ["tvmdoctor", "explain", str(EXAMPLE)])
     monkeypatch.setattr("signal.signal", lambda *_: None)
     with pytest.raises(SystemExit) as ended:
@@ -114,7 +114,8 @@ def test_explain_neither_parses_rule_files_nor_imports_heavy_packages():
     imports = tvmdoctor("explain", EXAMPLE, env={"PYTHONPROFILEIMPORTTIME": 1}).stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "hyperscan" in imported
-    assert not imported & {"tvmdoctor.kb.rule_files", "numpy", "llvmlite", "psutil", "tvm", "rich"}
+    assert not imported & {"tvmdoctor.kb.rule_files", "numpy", "llvmlite", "psutil", "tvm"}
+    assert not imported & {"rich.table", "rich.progress"}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tests.support.cli import tvmdoctor, tvmdoctor_json
 from tests.support.forms import FORMS, saved, zipped
 from tests.support.logs import DAMAGED_RECORDS
 from tvmdoctor.checks.targets import parse_target
-from tvmdoctor.gate.config import Config, load_config, parse_config
+from tvmdoctor.gate import Config, load_config, parse_config
 from tvmdoctor.kb.errors import InputError
 
 SETTINGS = """\

@@ -20,11 +20,11 @@ from tests.checks.records.samples import (
     write_database,
 )
 from tests.support.cli import TVMDOCTOR, tvmdoctor, tvmdoctor_json
+from tvmdoctor import best_records, check_records, plot_records, repair_records
 from tvmdoctor.checks.records.formats import AUTOTVM_LOG
+from tvmdoctor.checks.records.plot import draw
 from tvmdoctor.checks.records.scan import scan_file
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.services.records import best_records, check_records, repair_records
-from tvmdoctor.services.records_plot import draw, plot_records
 
 
 def contents(folder):
@@ -65,7 +65,7 @@ def test_the_general_check_takes_record_files_too(tmp_path):
 def test_unusable_input_gets_one_line(tmp_path, kb, content, message):
     path = tmp_path / "log" if content is None else write(tmp_path / "log", content)
     with pytest.raises(InputError, match=message):
-        check_records([path], kb)
+        check_records(path, kb=kb)
 
 
 def test_nothing_is_overwritten_without_force_and_an_input_never(tmp_path):
@@ -144,7 +144,7 @@ def test_best_refuses_what_no_tvm_could_load(tmp_path):
     }
     for message, paths in refusals.items():
         with pytest.raises(InputError, match=message):
-            best_records(paths, tmp_path / "out")
+            best_records(*paths, output=tmp_path / "out")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ansor", "failed"]
 
 

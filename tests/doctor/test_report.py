@@ -14,11 +14,10 @@ from typer.testing import CliRunner
 from tests.support.cli import ROOT, tvmdoctor
 from tests.support.environments import interpreter
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES
+from tvmdoctor import bug_report, explain
 from tvmdoctor.cli import build_app
 from tvmdoctor.render import Presentation, write_report
-from tvmdoctor.render.bug_report import bug_report
 from tvmdoctor.render.redaction import Redactor
-from tvmdoctor.services.explain import explain
 
 SNAPSHOT = ROOT / "tests" / "checks" / "environment" / "snapshots" / "recorded-linux-0.27.json"
 
@@ -158,11 +157,11 @@ def test_no_piece_of_a_secret_survives_wherever_its_line_is_cut_or_wrapped(plant
         line = ("FluxError: " + gap * 200)[: lead - 1] + f" {planted} " + gap * dice.randrange(34)
         line += dice.choice(ENDINGS) + " word" * dice.choice([0, 150])
         log.write_text(re.sub(f"(.{{{width}}})", "\\1\n", line) if width else line)
-        found = explain(kb, [log])
-        texts = [bug_report(*found, None)]
+        found = explain(log, kb=kb).redacted()
+        texts = [bug_report(log, snapshot=SNAPSHOT, kb=kb)]
         for format in FORMATS:
-            stream, presentation = io.StringIO(), Presentation(format, redact=True, verbose=True)
-            write_report(found.report, presentation, stream, found.surroundings)
+            stream, presentation = io.StringIO(), Presentation(format, verbose=True)
+            write_report(found, presentation, stream)
             texts.append(stream.getvalue())
         for text in texts:
             hidden += bool(re.search("USER|HOST|ADDRESS|SECRET", text))

@@ -7,12 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.team_rules import rule_text, team_kb
-from tvmdoctor.kb.conclusion import build_report, conclude
+from tvmdoctor.kb.conclusion import ALL_RULED_OUT, build_report, conclude
 from tvmdoctor.kb.conditions import holds
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Evidence, Observation, Results
 from tvmdoctor.kb.templates import fill, fill_command
-from tvmdoctor.kb.wording import ALL_RULED_OUT
 
 MATCH = "text = 'capacitor is (?P<way>\\w+)'\nwording = 'tvm'"
 ADVICE = """

@@ -13,7 +13,7 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.results import Report
 from tvmdoctor.render import Presentation, write_report
-from tvmdoctor.services.rule_tests import problems_of
+from tvmdoctor.rule_tools import problems_of
 
 RULES = list(KnowledgeBase())
 SCREEN_LINES = 30  # At 80 columns.

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.environments import interpreter
-from tvmdoctor.kb.lookups import mcpu, target_attribute, target_string
+from tvmdoctor.kb.lookups.targets import mcpu, target_attribute, target_string
 
 REWRITES = {
     "llvm -target=aarch64-linux-gnu -mattr=+neon": {
@@ -26,7 +26,7 @@ REWRITES = {
 
 
 def rewritten(target):
-    return target_string.look_up({"target": target})["dictionary"]
+    return target_string({"target": target})["dictionary"]
 
 
 @pytest.mark.parametrize("target", REWRITES)
@@ -36,11 +36,11 @@ def test_an_option_string_becomes_a_python_dictionary(target):
 
 @pytest.mark.parametrize("target", ["", "llvm mcpu=x", "llvm -mcpu=a b", "-mcpu=a"])
 def test_a_malformed_string_gets_no_rewrite(target):
-    assert target_string.look_up({"target": target}) == {}
+    assert target_string({"target": target}) == {}
 
 
 def test_a_rewrite_too_long_to_be_shown_whole_is_not_offered():
-    assert target_string.look_up({"target": "llvm -mattr=" + "+avx2," * 40}) == {}
+    assert target_string({"target": "llvm -mattr=" + "+avx2," * 40}) == {}
 
 
 @pytest.mark.slow
@@ -63,7 +63,7 @@ def test_current_tvm_accepts_the_rewrites():
     ],
 )
 def test_a_cpu_is_matched_with_the_architecture_of_the_triple(cpu, triple, fits):
-    assert mcpu.look_up({"mcpu": cpu, "triple": triple}).get("fits") == fits
+    assert mcpu({"mcpu": cpu, "triple": triple}).get("fits") == fits
 
 
 @pytest.mark.parametrize(
@@ -77,4 +77,4 @@ def test_a_cpu_is_matched_with_the_architecture_of_the_triple(cpu, triple, fits)
 )
 def test_an_unknown_attribute_is_corrected_only_to_a_close_one(name, found):
     known = " 'kind', 'mcpu', 'num-cores'. Target creation from config dict failed: " + name
-    assert target_attribute.look_up({"name": name, "known": known}) == found
+    assert target_attribute({"name": name, "known": known}) == found

@@ -1,7 +1,7 @@
 """The project's example logs, and a short way to diagnose a file."""
 
 from tests.support.cli import ROOT
-from tvmdoctor.services.explain import explain
+from tvmdoctor import explain
 
 EXAMPLES = ROOT / "examples"
 DAMAGED_RECORDS = (EXAMPLES / "record-file-damaged.log").read_text()
@@ -21,7 +21,7 @@ ValueError: the flux capacitor is upside down
 def explain_bytes(kb, folder, data, name="error.log"):
     path = folder / name
     path.write_bytes(data.encode() if isinstance(data, str) else data)
-    return explain(kb, [path]).report
+    return explain(path, kb=kb)
 
 
 def rules(report):

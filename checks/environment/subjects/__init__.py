@@ -1,1 +1,1 @@
-"""One file for each check. It has `ORDER`, its place in the output, and `check(case)`."""
+"""The checks, by subject. `examination.CHECKS` lists them in order."""

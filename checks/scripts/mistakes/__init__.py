@@ -1,1 +1,1 @@
-"""One module for each mistake. Its `find(context)` yields observations, and none when unsure."""
+"""The checks of a script, by subject. `examination.CHECKS` lists them."""

@@ -4,7 +4,10 @@ import os
 import shutil
 
 from tests.support.environments import interpreter, site_packages
-from tvmdoctor.services.check import check
+from tvmdoctor import api
+from tvmdoctor.checks.environment.examination import examine_environment
+from tvmdoctor.checks.probes.questions import ask
+from tvmdoctor.gate import Config
 
 
 class Clone:
@@ -61,6 +64,14 @@ def _link(source, destination):
         os.link(source, destination)
     except OSError:
         shutil.copy2(source, destination)
+
+
+def check(kb, tvm_range=None, paths=(), **arguments):
+    return api.check(*paths, kb=kb, config=Config(tvm=tvm_range), **arguments)
+
+
+def examine(kb, **arguments):
+    return examine_environment(kb, ask(), **arguments)
 
 
 def checked(kb, python, **arguments):

@@ -7,13 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.checks.environment.clones import assert_first, rules, statuses, wording
+from tests.checks.environment.clones import assert_first, check, examine, rules, statuses, wording
 from tvmdoctor.checks.environment import own_output
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.table_files import read_table
-from tvmdoctor.services.check import check, examine
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 WHEEL, OLD = "recorded-linux-0.27", "recorded-linux-0.9"

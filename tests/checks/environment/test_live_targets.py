@@ -7,11 +7,10 @@ import subprocess
 
 import pytest
 
-from tests.checks.environment.clones import checked, rules, statuses, wording
+from tests.checks.environment.clones import checked, examine, rules, statuses, wording
 from tests.support.cli import require_program
 from tests.support.environments import ERAS, Unavailable, interpreter
-from tvmdoctor.kb.lookups.mcpu import this_cpu
-from tvmdoctor.services.check import examine
+from tvmdoctor.kb.lookups.targets import this_cpu
 
 pytestmark = pytest.mark.slow
 ARM = json.dumps({"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a72"})
@@ -125,7 +124,7 @@ def test_opencl_limits_are_those_of_pocl(kb, monkeypatch):
     (row,) = (row for row in report.tables[0].rows if row[0] == "opencl (4)")
     if "no " in row[1]:
         raise Unavailable("there is no OpenCL device")
-    assert row[2] == "codegen only"
+    assert row[2] == "can generate code; has no runtime"
     assert rules(report) == ["device-api-not-enabled", "target-exceeds-device"]
     assert "USE_OPENCL" in finding(report, "device-api-not-enabled")
     assert "max_num_threads is 1000000" in finding(report, "target-exceeds-device")

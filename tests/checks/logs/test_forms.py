@@ -11,8 +11,8 @@ import pytest
 from tests.support.cli import tvmdoctor_json
 from tests.support.forms import FORMS, saved, zipped
 from tests.support.logs import DAMAGED_RECORDS, EXAMPLES, UNKNOWN, explain_bytes, rules
+from tvmdoctor import explain
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
-from tvmdoctor.services.explain import explain
 
 LOGS = {path.stem: path.read_text() for path in sorted(EXAMPLES.glob("*.log"))} | {"?": UNKNOWN}
 
@@ -198,6 +198,6 @@ def test_a_folder_gives_its_logs_and_passes_over_the_rest(kb, tmp_path):
     (tmp_path / "empty.log").touch()
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "kernel.cc").write_text('LOG(FATAL) << "Check failed: x";\n')
-    report = explain(kb, [tmp_path]).report
+    report = explain(tmp_path, kb=kb)
     assert (rules(report), report.unexplained) == (["record-file-damaged"], [])
     assert report.findings[0].evidence[0].file == str(tmp_path / "job" / "step.txt")

@@ -16,9 +16,8 @@ from tests.checks.records.samples import (
     write_database,
 )
 from tests.support.cli import require_program
+from tvmdoctor import best_records, check_records, plot_records, repair_records
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.services.records import best_records, check_records, repair_records
-from tvmdoctor.services.records_plot import plot_records
 
 RULES = {RECORD_FILE: "database-records-missing", WORKLOAD_FILE: "database-workload-missing"}
 
@@ -36,16 +35,12 @@ def test_a_compressed_file_is_named_and_the_fix_works(tmp_path, kb, name, opened
     pack(folder / name)
     if opened_since:
         (folder / name).touch()
-    (finding,) = check_records([folder], kb).findings
+    (finding,) = check_records(folder, kb=kb).findings
     assert (finding.rule, f"{name}.gz" in finding.causes[0]) == (RULES[name], True)
     out = tmp_path / "out.png"
-    for command, given in (
-        (best_records, [folder]),
-        (repair_records, folder),
-        (plot_records, folder),
-    ):
+    for command in (best_records, repair_records, plot_records):
         with pytest.raises(InputError, match=rf"{name}\.gz: a compressed file"):
-            command(given, out)
+            command(folder, output=out)
     subprocess.run(shlex.split(finding.fixes[0].command), check=True)
     assert observed(folder) == {}
 
@@ -62,7 +57,7 @@ def test_a_missing_file_is_named(tmp_path, name):
     (folder / name).unlink()
     assert list(observed(folder)) == [RULES[name]]
     with pytest.raises(InputError, match=f"{name}: this file of the database is missing"):
-        best_records([folder], tmp_path / "out")
+        best_records(folder, output=tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +66,7 @@ def test_a_missing_file_is_named(tmp_path, name):
 )
 def test_best_does_not_call_unread_records_invalid(tmp_path, workloads, trials, reason):
     with pytest.raises(InputError, match=reason):
-        best_records([write_database(tmp_path / "db", workloads, trials)], tmp_path / "out")
+        best_records(write_database(tmp_path / "db", workloads, trials), output=tmp_path / "out")
 
 
 @pytest.mark.parametrize(
@@ -115,6 +110,6 @@ print(len(database))
 @pytest.mark.slow
 def test_tasks_are_named_for_their_main_operation(tmp_path, kb):
     assert ask_tvm("0.27", SEARCH_SPACES, tmp_path) == 5
-    (table,) = check_records([tmp_path], kb).tables
+    (table,) = check_records(tmp_path, kb=kb).tables
     names = [row[0].partition("(")[2].rstrip(")") for row in table.rows]
     assert names == ["conv2d_nchw", "compute", "pool_max", "T_matmul", "PadInput"]

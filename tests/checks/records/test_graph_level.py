@@ -4,8 +4,8 @@ import pytest
 
 from tests.checks.records.samples import ANSOR, GRAPH, KERNEL, ask_tvm, edited, write
 from tests.support.cli import tvmdoctor
+from tvmdoctor import best_records, repair_records
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.services.records import best_records, repair_records
 
 FIRST, SECOND = GRAPH
 OTHER_LAYOUT = KERNEL[0] if b"[8, 8, 3, 3]" in KERNEL[0] else KERNEL[5]
@@ -18,7 +18,7 @@ OTHER_LAYOUT = KERNEL[0] if b"[8, 8, 3, 3]" in KERNEL[0] else KERNEL[5]
 )
 def test_best_refuses_repeated_layers(tmp_path, records):
     with pytest.raises(InputError, match=r"apply_graph_best.*--kernel-level"):
-        best_records([write(tmp_path / "net.log", records)], tmp_path / "out.log")
+        best_records(write(tmp_path / "net.log", records), output=tmp_path / "out.log")
     assert [path.name for path in tmp_path.iterdir()] == ["net.log"]
 
 
@@ -29,7 +29,7 @@ def test_best_refuses_repeated_layers(tmp_path, records):
 )
 def test_best_says_so_where_the_log_may_be_graph_level(tmp_path, logs):
     paths = [write(tmp_path / f"{at}.log", records) for at, records in enumerate(logs)]
-    (note,) = best_records(paths, tmp_path / "out.log").notes
+    (note,) = best_records(*paths, output=tmp_path / "out.log").notes
     assert "apply_graph_best" in note
     assert str(paths[0]) in note
 
@@ -38,7 +38,7 @@ def test_best_says_so_where_the_log_may_be_graph_level(tmp_path, logs):
     "records", [GRAPH, KERNEL, KERNEL * 2, ANSOR * 2], ids=["all-kept", "search", "twice", "ansor"]
 )
 def test_best_is_silent_on_other_logs(tmp_path, records):
-    notes = best_records([write(tmp_path / "in.log", records)], tmp_path / "out.log").notes
+    notes = best_records(write(tmp_path / "in.log", records), output=tmp_path / "out.log").notes
     assert "graph" not in "".join(notes)
 
 

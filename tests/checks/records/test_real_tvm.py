@@ -21,8 +21,8 @@ from tests.checks.records.samples import (
     write_database,
 )
 from tests.support.cli import advice, tvmdoctor, tvmdoctor_json
+from tvmdoctor import best_records, repair_records
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
-from tvmdoctor.services.records import best_records, repair_records
 
 pytestmark = pytest.mark.slow
 
@@ -138,8 +138,9 @@ def test_best_agrees_with_tvms_own_choice(tmp_path):
     for name, (one, other) in halves.items():
         write(tmp_path / f"{name}.all", one, other)
         best_records(
-            [write(tmp_path / "one", one), write(tmp_path / "other", other)],
-            tmp_path / f"{name}.best",
+            write(tmp_path / "one", one),
+            write(tmp_path / "other", other),
+            output=tmp_path / f"{name}.best",
         )
     program = """
 import json
@@ -229,7 +230,7 @@ def test_tvm_finds_each_repaired_or_merged_record_under_its_own_workload(tmp_pat
         write_database(tmp_path / "one", workloads, trials[:3]),
         write_database(tmp_path / "other", workloads[::-1], reversed_trials),
     ]
-    best_records(halves, tmp_path / "best.out")
+    best_records(*halves, output=tmp_path / "best.out")
 
     loaded = ask_tvm(release, LOAD_DATABASES, tmp_path)
     whole = loaded["whole"]

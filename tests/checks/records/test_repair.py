@@ -18,8 +18,8 @@ from tests.checks.records.samples import (
     write,
     write_database,
 )
+from tvmdoctor import repair_records
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.services.records import repair_records
 
 NOISE = [
     b"\n",

@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.cli import tvmdoctor_json
 from tests.support.environments import interpreter
+from tvmdoctor.checks.inputs import examine_inputs
 from tvmdoctor.checks.scripts import install
 from tvmdoctor.checks.scripts.examination import ask_install, examine_script
 from tvmdoctor.checks.scripts.install import Answer, Answers, Install
 from tvmdoctor.kb.releases import Releases
-from tvmdoctor.services.inputs import examine_inputs
 
 pytestmark = pytest.mark.slow
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.checks.scripts.support import examine, lines
+from tvmdoctor.checks.inputs import examine_inputs
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.conclusion import conclude
-from tvmdoctor.services.inputs import examine_inputs
 
 OLD_SCRIPT = """
     import tvm

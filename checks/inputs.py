@@ -1,0 +1,172 @@
+"""Sorting the user's files into logs, scripts and records, and examining them together."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, diagnose_files
+from tvmdoctor.checks.logs.sources import SOURCE_CODE, OnProgress
+from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Observation, Results, Step
+
+if TYPE_CHECKING:
+    from tvmdoctor.checks.scripts.install import Answers, Install
+
+_SCRIPTS = (".py", ".ipynb")
+_NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__", "3rdparty")
+
+
+class _Files(Struct):
+    logs: list[Path] = []
+    scripts: list[Path] = []
+    records: list[Path] = []
+    found: set[Path] = set()  # Those that a folder held, as against those that were named.
+
+
+def examine_inputs(
+    paths: Sequence[Path],
+    kb: KnowledgeBase,
+    *,
+    facts: Mapping[str, str] | None = None,
+    targets: Sequence[str] = (),
+    with_logs: bool = False,
+    captured: Mapping[Path, str] | None = None,
+    on_progress: OnProgress | None = None,
+    install: "Install | None" = None,
+) -> Results:
+    """Without `with_logs`, as for `check`, only scripts and records are accepted.
+
+    `captured` holds further logs in temporary files, each with the name to show.
+    `install` is the environment of `facts`, if it can be asked about the scripts' names.
+    """
+    files, result = _sort(paths, with_logs), Results()
+    files.logs += captured or ()
+    if files.logs:
+        named = [path for path in files.logs if path not in files.found]
+        found = [path for path in files.logs if path in files.found]
+        logs = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
+        result = Results(
+            observations=logs.observations,
+            unexplained=logs.unexplained,
+            notes=logs.notes,
+            releases=logs.releases,
+            quotations=logs.quotations,
+            surroundings=logs.surroundings,
+            files=logs.files,
+        )
+    if paths and not (result.files or files.scripts or files.records):
+        kinds = "log, script or record file" if with_logs else "script or record file"
+        raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")
+    examined = Releases.of_version((facts or {}).get("tvm_version"))
+    if result.releases.overlaps(examined):
+        result.releases = result.releases.within(examined)
+    else:
+        facts = None  # They are those of another installation than the log's.
+    if any(seen.rule == "api-moved" for seen in result.observations):
+        from tvmdoctor.kb.moved_apis import fitted
+
+        result.observations = [fitted(seen, result.releases) for seen in result.observations]
+    from_logs = tuple(result.observations)
+    result.logged_rules = {seen.rule for seen in from_logs}
+    answers = _ask_install(result, files.scripts, install, facts or {})
+    for script in files.scripts:
+        _add_script(result, script, from_logs, facts or {}, answers, script not in files.found)
+    if sum(seen.rule == "api-moved" for seen in result.observations) > 1:
+        from tvmdoctor.kb.moved_apis import with_advice_once
+
+        result.observations = with_advice_once(result.observations)
+    if files.records:
+        from tvmdoctor.checks.records.examination import examine_records
+
+        records = examine_records(
+            files.records,
+            targets=targets,
+            logs=files.logs,
+            releases=result.releases,
+            log_observations=from_logs,
+            on_progress=on_progress,
+        )
+        result.add(records)
+    return result
+
+
+def _ask_install(
+    result: Results, scripts: list[Path], install: "Install | None", facts: Mapping[str, str]
+) -> "Answers | None":
+    if not (scripts and install and "tvm_version" in facts):
+        return None
+    from tvmdoctor.checks.scripts.examination import ask_install
+
+    answers = ask_install(scripts, install, facts["tvm_version"])
+    if answers.failure:
+        detail = f"asking this TVM about the scripts' names {answers.failure}; the tables were used"
+        result.steps.append(Step(name="script", status="skipped", detail=detail))
+    return answers
+
+
+def _add_script(
+    result: Results,
+    path: Path,
+    from_logs: Sequence[Observation],
+    facts: Mapping[str, str],
+    answers: "Answers | None",
+    was_named: bool,
+) -> None:
+    from tvmdoctor.checks.scripts.examination import examine_script
+
+    try:
+        result.observations += examine_script(
+            path, releases=result.releases, log_observations=from_logs, facts=facts, answers=answers
+        )
+    except InputError as error:
+        # A notebook's outputs, or the other files of a folder, still deserve an answer.
+        if was_named and not (from_logs or result.unexplained):
+            raise
+        result.steps.append(Step(name="script", status="skipped", detail=str(error)))
+
+
+def _sort(paths: Sequence[Path], with_logs: bool) -> _Files:
+    files = _Files()
+    for given in dict.fromkeys(paths):
+        is_folder = given != STANDARD_INPUT and os.path.isdir(given)
+        for path in _walk(given) if is_folder else [given]:
+            if is_folder:
+                files.found.add(path)
+            if path.suffix in _SCRIPTS:
+                files.scripts.append(path)
+                files.logs += [path] if with_logs and path.suffix == ".ipynb" else []
+            elif _holds_records(path):
+                files.records.append(path)
+            elif with_logs:
+                files.logs += [] if is_folder and path.name.endswith(SOURCE_CODE) else [path]
+            elif not is_folder:
+                problem = "neither a script nor a record file; for a log, use tvmdoctor explain"
+                exists = os.path.exists(path)
+                raise InputError(f"{path}: {problem if exists else 'No such file or directory'}")
+    return files
+
+
+def _holds_records(path: Path) -> bool:
+    from tvmdoctor.checks.records.detect import is_record_input
+
+    return path != STANDARD_INPUT and is_record_input(path)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    for folder, folders, names in os.walk(root):
+        if "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name not in _NOT_THE_USERS
+        )
+        files = [Path(folder, name) for name in sorted(names) if name[0] != "."]
+        if _holds_records(Path(folder)):
+            yield Path(folder)
+            files = [file for file in files if not _holds_records(file)]
+        yield from filter(os.path.isfile, files)

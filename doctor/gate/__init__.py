@@ -1,1 +1,0 @@
-"""The gate: configuration, and the verdict that becomes the exit code."""

@@ -1,1 +1,0 @@
-"""What the commands do, apart from arguments and printing. Each returns a `Report`."""
