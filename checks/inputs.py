@@ -15,7 +15,7 @@ from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Observation, Results, Step
 
 if TYPE_CHECKING:
-    from tvmdoctor.checks.scripts.install import Answers, Install
+    from tvmdoctor.checks.scripts.install import Answers, InstalledTvm
 
 _SCRIPTS = (".py", ".ipynb")
 _NOT_THE_USERS = ("node_modules", "site-packages", "__pycache__", "3rdparty")
@@ -37,7 +37,7 @@ def examine_inputs(
     with_logs: bool = False,
     captured: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
-    install: "Install | None" = None,
+    install: "InstalledTvm | None" = None,
 ) -> Results:
     """Without `with_logs`, as for `check`, only scripts and records are accepted.
 
@@ -96,7 +96,7 @@ def examine_inputs(
 
 
 def _ask_install(
-    result: Results, scripts: list[Path], install: "Install | None", facts: Mapping[str, str]
+    result: Results, scripts: list[Path], install: "InstalledTvm | None", facts: Mapping[str, str]
 ) -> "Answers | None":
     if not (scripts and install and "tvm_version" in facts):
         return None
@@ -152,7 +152,7 @@ def _sort(paths: Sequence[Path], with_logs: bool) -> _Files:
 
 
 def _holds_records(path: Path) -> bool:
-    from tvmdoctor.checks.records.detect import is_record_input
+    from tvmdoctor.checks.records.sources import is_record_input
 
     return path != STANDARD_INPUT and is_record_input(path)
 

@@ -17,7 +17,7 @@ from tvmdoctor.gate import Config, apply_ignores, load_config
 from tvmdoctor.kb import results as core
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import build_report
-from tvmdoctor.kb.errors import InputError, did_you_mean
+from tvmdoctor.kb.errors import InputError, did_you_mean, file_errors
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Finding, Results, Unexplained
 from tvmdoctor.render import Report, public_report
@@ -25,7 +25,7 @@ from tvmdoctor.render import Report, public_report
 if TYPE_CHECKING:
     from tvmdoctor.checks.job import Transcript
     from tvmdoctor.checks.probes.questions import Questions
-    from tvmdoctor.checks.scripts.install import Install
+    from tvmdoctor.checks.scripts.install import InstalledTvm
 
 AnyPath = str | os.PathLike[str]
 Rules = Sequence[AnyPath] | KnowledgeBase  # Folders of your own rules.
@@ -477,12 +477,12 @@ def _examine(
     on_step: OnStep,
     baseline: AnyPath | None = None,
     tvm_range: str | None = None,
-) -> tuple[Results, "Install | None"]:
+) -> tuple[Results, "InstalledTvm | None"]:
     """The results, and the TVM that can be asked about the scripts among `paths`, if it is here."""
     from tvmdoctor.checks.environment.examination import examine_environment
     from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT
     from tvmdoctor.checks.process.interpreter import choose_interpreter
-    from tvmdoctor.checks.scripts.install import Install
+    from tvmdoctor.checks.scripts.install import InstalledTvm
 
     scripts = [path for path in paths if path.suffix == ".py"]
     results = examine_environment(
@@ -500,7 +500,7 @@ def _examine(
         return results, None
     folders = [path.parent for path in scripts]
     interpreter = choose_interpreter(_text(python)).path
-    return results, Install(interpreter, folders, timeout or DEFAULT_TIMEOUT)
+    return results, InstalledTvm(interpreter, folders, timeout or DEFAULT_TIMEOUT)
 
 
 def _explain(
@@ -508,7 +508,7 @@ def _explain(
     paths: Sequence[Path],
     captured: Mapping[Path, str],
     machine: Results | None = None,
-    install: "Install | None" = None,
+    install: "InstalledTvm | None" = None,
     targets: Sequence[str] = (),
     on_progress: OnProgress = None,
 ) -> tuple[Results, core.Report]:
@@ -601,11 +601,9 @@ def _has_error(report: core.Report) -> bool:
 def _existing(names: Sequence[AnyPath], stdin: bool = False) -> list[Path]:
     """Before any probe runs, so that a typo costs no time."""
     for name in names:
-        try:
+        with file_errors(name):
             if not (stdin and os.fspath(name) == "-"):
                 os.stat(name)
-        except OSError as error:
-            raise InputError(f"{name}: {error.strerror}") from None
     return list(map(Path, names))
 
 

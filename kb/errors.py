@@ -1,10 +1,20 @@
 """The error for bad input, and phrases that many messages share."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 
 class InputError(Exception):
     """Misuse or unreadable input. Commands print the message on one line and exit 2."""
+
+
+@contextlib.contextmanager
+def file_errors(path: object) -> Iterator[None]:
+    """Raise an OSError as an InputError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

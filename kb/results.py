@@ -35,11 +35,15 @@ class Observation(Struct, kw_only=True):
 
 
 class Fix(Struct, frozen=True):
+    """One thing to do, with a shell command if there is one."""
+
     text: str
     command: str | None = None
 
 
 class Symptom(Struct, frozen=True):
+    """A finding that another finding caused."""
+
     rule: str
     title: str
     evidence: list[Evidence]
@@ -47,6 +51,8 @@ class Symptom(Struct, frozen=True):
 
 
 class Finding(Struct, kw_only=True):
+    """One problem: what is wrong, where it shows, why, and what to do."""
+
     rule: str
     severity: Severity
     confidence: Confidence
@@ -61,6 +67,8 @@ class Finding(Struct, kw_only=True):
 
 
 class Ignored(Struct, frozen=True):
+    """A finding that the configuration ignores, and the reason given there."""
+
     finding: Finding
     reason: str
 
@@ -77,6 +85,8 @@ class Unexplained(Struct, kw_only=True):
 
 
 class Step(Struct, kw_only=True):
+    """A check or a stage, and how it ended."""
+
     name: str
     target: str | None = None
     status: Status
@@ -148,6 +158,8 @@ class Results(Struct, kw_only=True):
 
 
 class Report(Struct, kw_only=True):
+    """Ranked results: the fields of the JSON document."""
+
     schema: int = 1
     findings: list[Finding] = []
     unexplained: list[Unexplained] = []

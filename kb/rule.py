@@ -29,6 +29,8 @@ class Match(_Section, kw_only=True):
 
 
 class Cause(_Section, kw_only=True):
+    """One reason for the fault, and the conditions under which it applies."""
+
     text: str
     tvm: str | None = None
     when: list[str] = []
@@ -37,6 +39,8 @@ class Cause(_Section, kw_only=True):
 
 
 class Remedy(_Section, kw_only=True):
+    """One fix, and the conditions under which it applies."""
+
     text: str
     command: str | None = None
     tvm: str | None = None
@@ -75,6 +79,8 @@ class Proof(_Section, kw_only=True):
 
 
 class Rule(_Section, kw_only=True):
+    """One fault: how to recognise it, why it happens, and what to do."""
+
     id: str = ""  # The file's name.
     area: str = ""  # The folder's name.
     title: str

@@ -18,6 +18,8 @@ _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""")
 
 
 class Placeholder(NamedTuple):
+    """The parts of `{{name|table|or:fallback}}`."""
+
     name: str
     table: str | None
     fallback: str | None

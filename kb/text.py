@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.errors import InputError, file_errors
 from tvmdoctor.kb.prefixes import without_prefixes
 
 LARGEST_FILE = 64 << 20
@@ -35,11 +35,8 @@ def detect_encoding(head: bytes) -> str:
 
 def read_text(path: Path, limit: int = LARGEST_FILE) -> str:
     """Read a small file such as a configuration, a rule, a script or a snapshot."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
+    with file_errors(path), path.open("rb") as file:
+        data = file.read(limit + 1)
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MB")
     return decode(data)

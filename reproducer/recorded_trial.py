@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tvmdoctor.checks.records import formats
 from tvmdoctor.checks.records.database import scan_database, whole_workloads
-from tvmdoctor.checks.records.reader import Kind, Reader
+from tvmdoctor.checks.records.reader import LineKind, Reader
 from tvmdoctor.checks.records.sources import Database, PickledLog, locate
 from tvmdoctor.kb.errors import InputError
 
@@ -70,7 +70,7 @@ def _from_database(database: Database, wanted: int | None) -> RecordedTrial:
 
 
 def _pick(
-    path: Path, format: formats.Format, wanted: int | None
+    path: Path, format: formats.RecordFormat, wanted: int | None
 ) -> tuple[int, str, formats.Task, int]:
     routine, damage = None, "there is no such line"
     for line, data, meaning in Reader(path, format):
@@ -80,7 +80,7 @@ def _pick(
             if wanted or meaning[1] != _INSTANTIATION_ERROR:
                 return trial
             routine = routine or trial
-        elif isinstance(meaning, Kind) and line == wanted:
+        elif isinstance(meaning, LineKind) and line == wanted:
             damage = f"not a whole record ({meaning.value})"
     if routine:
         return routine

@@ -23,6 +23,8 @@ _POLL_SECONDS = 0.05
 
 
 class ExitStatus(NamedTuple):
+    """How the command ended."""
+
     status: int  # Negative for a signal.
     output_error: OSError | None  # Why some of the output could not be written.
 

@@ -11,15 +11,19 @@ from tvmdoctor.checks.records.formats import (
     METASCHEDULE,
     TUNER_NAMES,
     TUNING_RECORDS,
-    Format,
+    RecordFormat,
     Task,
 )
-from tvmdoctor.checks.records.graph_log import may_be_graph_level, repeated_layer
 from tvmdoctor.checks.records.hardware import hardware_in
-from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
-from tvmdoctor.checks.records.reader import Kind, Reader
-from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, Scan, scan_file
+from tvmdoctor.checks.records.reader import LineKind, OnProgress, Reader
+from tvmdoctor.checks.records.scan import (
+    LONGEST_SEQUENCE,
+    Scan,
+    may_be_graph_level,
+    repeated_layer,
+    scan_file,
+)
 from tvmdoctor.checks.records.sources import (
     Database,
     Log,
@@ -33,7 +37,9 @@ from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Results, Step
 
 
-class Winner(NamedTuple):
+class BestRecord(NamedTuple):
+    """The fastest valid record of one task and target."""
+
     order: int  # Among all records read. TVM takes the first of equally fast ones.
     seconds: float
     task: Task
@@ -49,10 +55,10 @@ class Selection:
     read: int = 0
     skipped: int = 0  # Damaged pieces, and records without a workload.
     thinned: list[Path] = field(default_factory=list)  # Logs that may be graph-level.
-    _best: dict[Hashable, Winner | None] = field(default_factory=dict)
+    _best: dict[Hashable, BestRecord | None] = field(default_factory=dict)
 
     @property
-    def winners(self) -> list[Winner]:
+    def winners(self) -> list[BestRecord]:
         return sorted(filter(None, self._best.values()), key=lambda winner: winner.order)
 
     @property
@@ -62,14 +68,14 @@ class Selection:
     def add(
         self,
         path: Path,
-        format: Format,
+        format: RecordFormat,
         on_progress: OnProgress | None,
         merged: dict[int, int] | None = None,
     ) -> None:
         """`merged` maps a database's workload indices to those of the merged workloads."""
         for line, data, meaning in Reader(path, format, on_progress):
             if not isinstance(meaning, tuple):
-                self.skipped += bool(data) and meaning is not Kind.COMMENT
+                self.skipped += bool(data) and meaning is not LineKind.COMMENT
                 continue
             task, error, seconds = meaning
             if merged is not None and task.index not in merged:
@@ -80,7 +86,7 @@ class Selection:
             best = self._best.setdefault(key, None)
             if not error and (best is None or seconds < best.seconds):
                 data = renumbered(data, task.index, merged[task.index]) if merged else data
-                self._best[key] = Winner(self.read, seconds, task, ended(data), path, line)
+                self._best[key] = BestRecord(self.read, seconds, task, ended(data), path, line)
 
     def records(self) -> Iterator[bytes]:
         if not self.read:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tvmdoctor.checks.records.formats import TUNING_RECORDS, WORKLOADS, Task, Workload
-from tvmdoctor.checks.records.lines import OnProgress
-from tvmdoctor.checks.records.reader import Kind, Reader
+from tvmdoctor.checks.records.reader import LineKind, OnProgress, Reader
 from tvmdoctor.checks.records.scan import MAY_HIDE_RECORDS, Scan, scan_file
 from tvmdoctor.checks.records.sources import Database, expected_files
 
 
-class Stored(NamedTuple):
+class StoredWorkload(NamedTuple):
+    """A whole workload, and its place in the workload file."""
+
     workload: Workload
     line: int
     position: int  # Its index, if damage hid no more than it shows.
@@ -24,10 +25,12 @@ class Stored(NamedTuple):
 
 @dataclass
 class DatabaseScan:
+    """What both files of a database hold."""
+
     source: Database
     workload_file: Scan
     record_file: Scan
-    workloads: list[Stored]  # The whole ones.
+    workloads: list[StoredWorkload]  # The whole ones.
     matched: dict[int, int]  # The index that records use: the place in `workloads`.
 
     @property
@@ -61,17 +64,17 @@ def whole_workloads(source: Database) -> Iterator[tuple[bytes, Workload]]:
 
 def _read_workloads(
     scan: Scan, on_progress: OnProgress | None
-) -> tuple[list[Stored], int, int | None]:
+) -> tuple[list[StoredWorkload], int, int | None]:
     """Return the whole workloads, the number of places seen, and the place of the first gap."""
-    workloads: list[Stored] = []
+    workloads: list[StoredWorkload] = []
     places, first_gap = 0, None
     reader = Reader(scan.path, WORKLOADS, on_progress)
     scan.foreign_tuners = reader.foreign_tuners
     for line, data, meaning in reader:
         if isinstance(meaning, Workload):
-            workloads.append(Stored(meaning, line, places))
+            workloads.append(StoredWorkload(meaning, line, places))
             places += 1
-        elif isinstance(meaning, Kind):
+        elif isinstance(meaning, LineKind):
             scan.note(line, data, meaning)
             if data and meaning in MAY_HIDE_RECORDS:
                 first_gap = places if first_gap is None else first_gap
@@ -80,7 +83,7 @@ def _read_workloads(
 
 
 def _match(
-    tasks: dict[int, Task], workloads: list[Stored], places: int, first_gap: int | None
+    tasks: dict[int, Task], workloads: list[StoredWorkload], places: int, first_gap: int | None
 ) -> dict[int, int]:
     """Trust the indices unless something speaks against them. Never guess between two workloads."""
     at_index = {stored.position: place for place, stored in enumerate(workloads)}

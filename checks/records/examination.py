@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
-from tvmdoctor.checks.records import database_problems, problems
+from tvmdoctor.checks.records import problems
 from tvmdoctor.checks.records.database import DatabaseScan, scan_database
 from tvmdoctor.checks.records.formats import TUNER_NAMES
 from tvmdoctor.checks.records.hardware import Hardware, hardware_of
-from tvmdoctor.checks.records.lines import OnProgress
-from tvmdoctor.checks.records.lookup import look_up
-from tvmdoctor.checks.records.misses import find_misses
+from tvmdoctor.checks.records.lookup import find_misses, look_up
+from tvmdoctor.checks.records.reader import OnProgress
 from tvmdoctor.checks.records.scan import Scan, scan_file
 from tvmdoctor.checks.records.sources import Database, Log, PickledLog, locate
 from tvmdoctor.checks.records.summary import damage_tables, task_tables
@@ -120,14 +119,14 @@ def _check_database(database: DatabaseScan, expected: _Expectations) -> Iterator
     refused = "database-other-release" in expected.logged
     yield from problems.damaged(files, values)
     yield from problems.wrong_tuner(files, values, expected.tuner)
-    yield from database_problems.missing_workloads(database, values)
-    yield from database_problems.other_release(database, values, expected.releases, refused)
+    yield from problems.missing_workloads(database, values)
+    yield from problems.other_release(database, values, expected.releases, refused)
     yield from problems.mixed_targets(scan, values)
     yield from problems.other_target(scan, values, expected.targets)
-    if missing := list(database_problems.missing_records(database, values)):
+    if missing := list(problems.missing_records(database, values)):
         yield from missing
         return
-    unmeasured = database_problems.unmeasured_workloads(database)
+    unmeasured = problems.unmeasured_workloads(database)
     if not (database.workloads or any(f.tasks or f.damage.lines or f.foreign.lines for f in files)):
         evidence = [Evidence(str(path), None, "no workload and no record")]
         yield Observation(rule="database-empty", values=values, evidence=evidence)

@@ -3,13 +3,11 @@
 import binascii
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from math import inf
 from typing import Any, Literal, NamedTuple
 
 from msgspec import DecodeError, Raw, Struct, json
-
-from tvmdoctor.checks.records.trace import blocks_of, main_operation
 
 AUTOTVM, AUTO_SCHEDULER, METASCHEDULE = "autotvm", "auto-scheduler", "metaschedule"
 TUNER_NAMES = {
@@ -24,6 +22,13 @@ EMPTY_SCHEDULE = -2
 
 # What a parser raises for anything but a whole record. UnicodeDecodeError is a ValueError.
 NOT_A_RECORD = (DecodeError, ValueError, RecursionError)
+_GET_BLOCK = re.compile(rb'\["GetS?Block", ?\[\], ?\["([\w.]+)"[^\]]*\], ?\["(\w+)"')
+_TILING = re.compile(rb'\["Annotate", ?\["(\w+)".*"meta_schedule\.tiling_structure"')
+_HEAVY = re.compile(r"(?i)conv(?!ert)|matmul|gemm|dense|pool|softmax|norm|attention|_red$|sum")
+_PREPARING = re.compile(
+    r"(?i)^root$|pad|(?<![a-z])(un)?pack|dilate|_vec$|reindex|layout|cast|reshape|transpose"
+    r"|dequant|decode|(global|shared|local|init)$"
+)
 
 
 class Task(Struct, eq=False, kw_only=True):
@@ -50,11 +55,13 @@ class Workload(Struct, kw_only=True):
 
 
 # The task, the error number (0 for a valid measurement) and the mean time in seconds.
-Trial = tuple[Task, int, float]
-Parser = Callable[[bytes], Trial | Workload]
+Measurement = tuple[Task, int, float]
+Parser = Callable[[bytes], Measurement | Workload]
 
 
-class Format(NamedTuple):
+class RecordFormat(NamedTuple):
+    """How to find and parse the lines of one kind of file."""
+
     tuner: str
     noun: str  # What one line holds.
     start: re.Pattern[bytes]  # Matches where a record starts, and nowhere inside one.
@@ -143,7 +150,7 @@ def _autotvm_parser() -> Parser:
         )
         return task, record.r
 
-    def parse(line: bytes) -> Trial:
+    def parse(line: bytes) -> Measurement:
         try:
             record = decode(line)
         except DecodeError:
@@ -198,7 +205,7 @@ def _auto_scheduler_parser() -> Parser:
         )
         return tasks.add(spelling, task)
 
-    def parse(line: bytes) -> Trial:
+    def parse(line: bytes) -> Measurement:
         record = decode(line)
         spelling, costs = bytes(record.i[0]), record.r.costs
         task = tasks.by_spelling.get(spelling) or new_task(spelling)
@@ -233,7 +240,7 @@ def _metaschedule_parser() -> Parser:
         )
         return tasks.add(spelling, task)
 
-    def parse(line: bytes) -> Trial:
+    def parse(line: bytes) -> Measurement:
         index, record = decode(line)
         spelling, costs = (index, bytes(record.target)), record.seconds
         task = tasks.by_spelling.get(spelling) or new_task(spelling, record)
@@ -277,15 +284,41 @@ def _parse_workload(line: bytes) -> Workload:
 _OBJECT_START = re.compile(
     rb'\{\s*"(?:(?:input|result|i|r)"\s*:\s*\[|config"\s*:\s*\{|(?:tvm_version|version|v)"\s*:)'
 )
-AUTOTVM_LOG = Format(AUTOTVM, "record", _OBJECT_START, _autotvm_parser)
-AUTO_SCHEDULER_LOG = Format(AUTO_SCHEDULER, "record", _OBJECT_START, _auto_scheduler_parser)
-TUNING_RECORDS = Format(
+AUTOTVM_LOG = RecordFormat(AUTOTVM, "record", _OBJECT_START, _autotvm_parser)
+AUTO_SCHEDULER_LOG = RecordFormat(AUTO_SCHEDULER, "record", _OBJECT_START, _auto_scheduler_parser)
+TUNING_RECORDS = RecordFormat(
     METASCHEDULE, "record", re.compile(rb"\[-?\d+, ?\[\[\["), _metaschedule_parser
 )
-WORKLOADS = Format(
+WORKLOADS = RecordFormat(
     METASCHEDULE, "workload", re.compile(rb'\["-?\d+", ?"(?=[\w+/]{12})'), lambda: _parse_workload
 )
 FORMATS = (AUTOTVM_LOG, AUTO_SCHEDULER_LOG, TUNING_RECORDS, WORKLOADS)
 
 # A target, then three pickles in base64. Python 3's start with "gA", Python 2's with "K" or "Y".
 PICKLED = re.compile(rb"^[a-z][^\t\n]*(?:\t(?:gA|K|Y)[A-Za-z0-9+/]{16,}={0,2}){3}(?:\t|\r?$)", re.M)
+
+
+class Block(NamedTuple):
+    """A block that a MetaSchedule trace names. A database keeps no other name for a task."""
+
+    name: str
+    is_tiled: bool  # MetaSchedule tiles the blocks that reuse data, such as a convolution.
+
+
+def blocks_of(instructions: Iterable[bytes]) -> list[Block]:
+    names, tiled = {}, set()
+    for instruction in instructions:
+        if found := _GET_BLOCK.match(instruction):
+            names[found[2]] = found[1].decode()
+        elif found := _TILING.match(instruction):
+            tiled.add(found[1])
+    return [Block(name, handle in tiled) for handle, name in names.items()]
+
+
+def main_operation(blocks: Sequence[Block]) -> str | None:
+    """Blocks come in the order in which they run, so padding comes before its convolution."""
+
+    def rank(block: Block) -> tuple[bool, bool, bool]:
+        return block.is_tiled, not _PREPARING.search(block.name), bool(_HEAVY.search(block.name))
+
+    return max(blocks, key=rank).name if blocks else None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from tvmdoctor.checks.records.detect import RECORD_FILE, WORKLOAD_FILE
+from tvmdoctor.checks.records.sources import RECORD_FILE, WORKLOAD_FILE
 from tvmdoctor.kb.errors import InputError
 
 

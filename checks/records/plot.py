@@ -12,9 +12,9 @@ import numpy as np
 from tvmdoctor.checks.records.database import scan_database
 from tvmdoctor.checks.records.formats import FAILED_SECONDS
 from tvmdoctor.checks.records.hardware import hardware_in
-from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import writing
 from tvmdoctor.checks.records.problems import errors_in_words
+from tvmdoctor.checks.records.reader import OnProgress
 from tvmdoctor.checks.records.scan import Figures, scan_file
 from tvmdoctor.checks.records.sources import Log, files_of, readable_sources, require_files
 from tvmdoctor.checks.records.summary import describe_task, duration

@@ -15,11 +15,15 @@ from tvmdoctor.checks.records.formats import (
     WORKLOADS,
     Workload,
 )
-from tvmdoctor.checks.records.graph_log import may_be_graph_level, run_length
-from tvmdoctor.checks.records.lines import OnProgress
 from tvmdoctor.checks.records.output import ended, renumbered, writing
-from tvmdoctor.checks.records.reader import Kind, Reader
-from tvmdoctor.checks.records.scan import LONGEST_SEQUENCE, MAY_HIDE_RECORDS, scan_file
+from tvmdoctor.checks.records.reader import LineKind, OnProgress, Reader
+from tvmdoctor.checks.records.scan import (
+    LONGEST_SEQUENCE,
+    MAY_HIDE_RECORDS,
+    may_be_graph_level,
+    run_length,
+    scan_file,
+)
 from tvmdoctor.checks.records.sources import (
     Database,
     Log,
@@ -121,9 +125,9 @@ def _repair_log(
     with writing(out, [log.path], force) as outputs:
         copy, dropped = outputs.file(out), _DroppedFile(outputs.file(repair.dropped_file), repair)
         for line, data, meaning in Reader(log.path, log.format, on_progress):
-            if meaning is Kind.COMMENT:
+            if meaning is LineKind.COMMENT:
                 copy.write(ended(data))
-            elif isinstance(meaning, Kind):
+            elif isinstance(meaning, LineKind):
                 dropped.add(log.path, line, data, meaning.value)
             elif skip:
                 skip -= 1
@@ -173,7 +177,7 @@ def _repair_database(
         dropped = _DroppedFile(outputs.file(repair.dropped_file), repair)
         matched = scan_database(source, on_progress).matched
         for line, data, meaning in Reader(source.workloads, WORKLOADS, on_progress):
-            if isinstance(meaning, Kind):
+            if isinstance(meaning, LineKind):
                 dropped.add(source.workloads, line, data, meaning.value)
             else:
                 repair.workloads += 1
@@ -183,7 +187,7 @@ def _repair_database(
         if source.records:
             for line, data, meaning in Reader(source.records, TUNING_RECORDS, on_progress):
                 assert not isinstance(meaning, Workload)
-                if isinstance(meaning, Kind):
+                if isinstance(meaning, LineKind):
                     dropped.add(source.records, line, data, meaning.value)
                 elif (index := meaning[0].index) not in matched:
                     dropped.add(source.records, line, data, NO_WORKLOAD)

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tvmdoctor.checks.scripts import mentions
-from tvmdoctor.checks.scripts.context import Context
-from tvmdoctor.checks.scripts.guards import Guards
-from tvmdoctor.checks.scripts.install import Answers, Install, ask
+from tvmdoctor.checks.scripts.context import Context, Guards
+from tvmdoctor.checks.scripts.install import Answers, InstalledTvm, ask
 from tvmdoctor.checks.scripts.mistakes import modules, names, options, tuning
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.checks.scripts.source import read_source
@@ -36,7 +35,7 @@ CHECKS = (
 _NAMES_TVM = r"\b(tvm|topi|nnvm|vta)\b"
 
 
-def ask_install(paths: Sequence[Path], install: Install, version: str) -> Answers:
+def ask_install(paths: Sequence[Path], install: InstalledTvm, version: str) -> Answers:
     """What the installed TVM says of the names in these scripts. No child starts without any."""
     asked: set[str] = set()
     for path in paths:

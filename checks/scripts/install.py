@@ -14,7 +14,7 @@ from tvmdoctor.checks.process.runner import run_child
 _MOST_WAITS = 5  # The whole probe may take this many times the limit of one import.
 
 
-class Install(NamedTuple):
+class InstalledTvm(NamedTuple):
     """An environment on this machine, as against a snapshot."""
 
     python: str
@@ -33,6 +33,8 @@ class Answer(Struct, frozen=True):
 
 
 class Answers(Struct):
+    """What the installed TVM said about the names in the scripts."""
+
     names: dict[str, Answer] = {}
     pass_options: list[str] | None = None
     failure: str = ""  # How the probe ended, if it did not finish.
@@ -50,7 +52,9 @@ class Answers(Struct):
         return answer.present or (False if answer.missing else None)
 
 
-def ask(install: Install, names: Collection[str], scripts: Sequence[Path], version: str) -> Answers:
+def ask(
+    install: InstalledTvm, names: Collection[str], scripts: Sequence[Path], version: str
+) -> Answers:
     """One child answers for all scripts. `version` is that of the TVM that was examined."""
     request = {
         "names": sorted(names),

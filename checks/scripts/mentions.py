@@ -18,6 +18,8 @@ _MOST_LINKS = 8
 
 
 class Mention(NamedTuple):
+    """A place where the script uses one of TVM's names."""
+
     name: str
     node: ast.expr | ast.alias | ast.keyword
     given: str = ""  # The start of the name, which an import on another line supplied.

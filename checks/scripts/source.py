@@ -22,14 +22,18 @@ _TIMED_STATEMENT = re.compile(r"^(\s*)%time +(?=\w)")
 _MAGIC = re.compile(r"^(\s*)(?:([\w, ]+=) *)?(?:%+[a-zA-Z]|![^=]|\?|[\w.]+\?+$).*")
 
 
-class Line(NamedTuple):
+class SourceLine(NamedTuple):
+    """A line of code, and its place in the file."""
+
     text: str
     number: int  # In the file, which for a notebook is the JSON.
     label: str = ""  # Where a notebook's user finds it.
 
 
-class Source:
-    def __init__(self, path: Path, tree: ast.Module, lines: list[Line]) -> None:
+class SourceFile:
+    """The code of a script or a notebook."""
+
+    def __init__(self, path: Path, tree: ast.Module, lines: list[SourceLine]) -> None:
         self.path, self.tree, self.lines = path, tree, lines
         self.is_notebook = _is_notebook(path)
         self._mentioned: dict[str, bool] = {}
@@ -54,7 +58,7 @@ class Source:
         return list(dict.fromkeys(map(self.evidence, nodes)))
 
 
-def read_source(path: Path) -> Source:
+def read_source(path: Path) -> SourceFile:
     if _is_notebook(path):
         return _read_notebook(path)
     text = read_text(path, LARGEST_CODE)
@@ -63,7 +67,9 @@ def read_source(path: Path) -> Source:
     except SyntaxError as error:
         place = f"{path}:{error.lineno}" if error.lineno else path
         raise InputError(f"{place}: not valid Python: {error.msg}") from None
-    return Source(path, tree, [Line(line, at) for at, line in enumerate(text.split("\n"), 1)])
+    return SourceFile(
+        path, tree, [SourceLine(line, at) for at, line in enumerate(text.split("\n"), 1)]
+    )
 
 
 def _is_notebook(path: Path) -> bool:
@@ -81,8 +87,8 @@ def _parse(text: str) -> ast.Module:
             raise SyntaxError("it is nested too deeply") from None
 
 
-def _read_notebook(path: Path) -> Source:
-    source, size = Source(path, ast.Module([], []), []), 0
+def _read_notebook(path: Path) -> SourceFile:
+    source, size = SourceFile(path, ast.Module([], []), []), 0
     for lines in _code_cells(path, read_text(path)):
         size += sum(len(line.text) + 1 for line in lines)
         if size > LARGEST_CODE:
@@ -117,7 +123,7 @@ def _without_magics(lines: Iterable[str]) -> Iterator[str]:
         continued = bool(magic or continued) and line.endswith("\\")
 
 
-def _code_cells(path: Path, text: str) -> Iterator[list[Line]]:
+def _code_cells(path: Path, text: str) -> Iterator[list[SourceLine]]:
     try:
         cells = [(cell["cell_type"], cell.get("source", "")) for cell in json.loads(text)["cells"]]
         parts = [[source] if isinstance(source, str) else list(source) for _, source in cells]
@@ -129,7 +135,9 @@ def _code_cells(path: Path, text: str) -> Iterator[list[Line]]:
         numbers = places.of_next(source) if code else []
         if kind == "code" and code:
             yield [
-                Line(line, numbers[min(at, len(numbers) - 1)], f"cell {number}, line {at + 1}: ")
+                SourceLine(
+                    line, numbers[min(at, len(numbers) - 1)], f"cell {number}, line {at + 1}: "
+                )
                 for at, line in enumerate(re.split(r"\r\n|\r|\n", code))
             ]
 

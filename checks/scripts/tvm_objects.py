@@ -19,13 +19,17 @@ _RUNNERS = re.compile(r"tvm\.(relax|runtime\.(relax_)?vm)\.VirtualMachine")
 _GRAPH_RUNNERS = re.compile(r"tvm\.contrib\.graph_(executor|runtime)\.create")
 
 
-class Target(NamedTuple):
+class ScriptTarget(NamedTuple):
+    """A target, as the script writes it."""
+
     kind: str
     mtriple: str | None
     written: ast.expr
 
 
-class Device(NamedTuple):
+class ScriptDevice(NamedTuple):
+    """A device, and the call that makes it."""
+
     kind: str | None
     is_remote: bool
     made: ast.Call
@@ -36,7 +40,7 @@ class Run(NamedTuple):
 
     call: ast.Call
     build: ast.Call
-    device: Device
+    device: ScriptDevice
 
 
 def device_kind(target_kind: str) -> str | None:
@@ -74,19 +78,19 @@ def target_argument(script: Script, build: ast.Call) -> ast.expr | None:
     return argument(build, 2 if follows_arguments else 1, "target")
 
 
-def target_of(script: Script, build: ast.Call) -> Target | None:
+def target_of(script: Script, build: ast.Call) -> ScriptTarget | None:
     written = target_argument(script, build)
     return read_target(script, written) if written else None
 
 
-def read_target(script: Script, node: ast.expr, depth: int = 0) -> Target | None:
+def read_target(script: Script, node: ast.expr, depth: int = 0) -> ScriptTarget | None:
     origin = script.origin(node)
     if isinstance(origin, ast.Call) and depth < 3:
         name, inner = script.name(origin.func), argument(origin, 0, "target")
         if name in _TARGET_MAKERS and inner:
             return read_target(script, inner, depth + 1)
         if name in ("tvm.target.cuda", "tvm.target.rocm"):
-            return Target(name.rpartition(".")[2], None, origin)
+            return ScriptTarget(name.rpartition(".")[2], None, origin)
     if not isinstance(origin, ast.Dict | ast.Constant):
         return None
     settings = _settings(script, origin)
@@ -96,7 +100,7 @@ def read_target(script: Script, node: ast.expr, depth: int = 0) -> Target | None
     ):
         return None
     kind = settings.get("kind")
-    return Target(kind, settings.get("mtriple"), origin) if kind else None
+    return ScriptTarget(kind, settings.get("mtriple"), origin) if kind else None
 
 
 def _settings(script: Script, node: ast.Dict | ast.Constant) -> dict[str | None, str | None]:
@@ -132,7 +136,7 @@ def _connects(script: Script, call: ast.Call) -> bool:
     )
 
 
-def read_device(script: Script, node: ast.expr | None) -> Device | None:
+def read_device(script: Script, node: ast.expr | None) -> ScriptDevice | None:
     call = script.origin(node)
     if not isinstance(call, ast.Call):
         return None
@@ -145,12 +149,12 @@ def read_device(script: Script, node: ast.expr | None) -> Device | None:
         return None
     if function in ("device", "context"):
         named = re.match(r"\w+", script.text(argument(call, 0)) or "")
-        return Device(device_kind(named[0]) if named else None, is_remote, call)
+        return ScriptDevice(device_kind(named[0]) if named else None, is_remote, call)
     kind = device_kind(function)
-    return Device(kind, is_remote, call) if kind or is_remote else None
+    return ScriptDevice(kind, is_remote, call) if kind or is_remote else None
 
 
-def device_of_array(script: Script, node: ast.expr) -> Device | None:
+def device_of_array(script: Script, node: ast.expr) -> ScriptDevice | None:
     call = script.origin(node)
     if not isinstance(call, ast.Call) or has_unpacking(call):
         return None
@@ -158,14 +162,14 @@ def device_of_array(script: Script, node: ast.expr) -> Device | None:
     if not maker:
         return None
     device = argument(call, 2 if maker[2] == "empty" else 1, "device", "ctx")
-    return read_device(script, device) if device else Device("cpu", False, call)
+    return read_device(script, device) if device else ScriptDevice("cpu", False, call)
 
 
 def runs(script: Script) -> list[Run]:
     found = []
     for call in script.calls:
         name = script.name(call.func) or ""
-        devices: list[Device | None] = []
+        devices: list[ScriptDevice | None] = []
         if _RUNNERS.fullmatch(name):
             module, devices = argument(call, 0), [read_device(script, argument(call, 1, "device"))]
         elif _GRAPH_RUNNERS.fullmatch(name):

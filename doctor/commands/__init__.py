@@ -16,7 +16,7 @@ from typer import BadParameter, Option
 
 from tvmdoctor.api import Project
 from tvmdoctor.gate import Config, FailOn, exit_code
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.errors import file_errors
 from tvmdoctor.render import FORMATS, Presentation, write_report
 from tvmdoctor.render.progress import ProgressLine
 
@@ -36,6 +36,8 @@ def _known_format(name: str) -> str:
 
 
 class Threshold(str, Enum):
+    """The choices of --fail-on."""
+
     error = "error"
     warning = "warning"
     never = "never"
@@ -147,7 +149,5 @@ def write_document(text: str, output: Path | None) -> None:
     if output is None or str(output) == "-":
         sys.stdout.write(text)
         return
-    try:
+    with file_errors(output):
         output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}") from None

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.errors import InputError, file_errors
 from tvmdoctor.kb.rule import Rule
 from tvmdoctor.render import as_json
 from tvmdoctor.render import rules as rule_pages
@@ -19,12 +19,14 @@ from tvmdoctor.render.screen import Screen
 app = typer.Typer(help="Browse the knowledge base, and write your own rules.", no_args_is_help=True)
 
 
-class Format(str, Enum):
+class ListFormat(str, Enum):
+    """The choices of --format for rules."""
+
     text = "text"
     json = "json"
 
 
-FormatOption = Annotated[Format, Option("--format", help="Output format.")]
+FormatOption = Annotated[ListFormat, Option("--format", help="Output format.")]
 KbOption = Annotated[
     list[Path] | None,
     Option("--kb", metavar="DIR", envvar="TVMDOCTOR_KB", help="A folder of your own rules."),
@@ -39,7 +41,7 @@ def _rule_ids(incomplete: str) -> list[str]:
 def list_rules(
     area: Annotated[str | None, Option("--area", help="Only the rules of one area.")] = None,
     proofs: Annotated[bool, Option("--proofs", help="Only the rules with a proof.")] = False,
-    format: FormatOption = Format.text,
+    format: FormatOption = ListFormat.text,
     kb: KbOption = None,
 ) -> None:
     """List the rules."""
@@ -53,12 +55,12 @@ def list_rules(
 @app.command()
 def show(
     rule: Annotated[str, Argument(autocompletion=_rule_ids, help="A rule's id.")],
-    format: FormatOption = Format.text,
+    format: FormatOption = ListFormat.text,
     kb: KbOption = None,
 ) -> None:
     """Show a rule: its causes, its fixes and its references."""
     found = KnowledgeBase(kb or ()).named(rule)
-    if format is Format.json:
+    if format is ListFormat.json:
         whole = msgspec.structs.asdict(found) | rule_pages.listing(found)
         sys.stdout.write(as_json({"schema": 1, "rules": [whole]}))
     else:
@@ -68,7 +70,7 @@ def show(
 @app.command()
 def search(
     words: Annotated[list[str], Argument(help="Words of a title, an error or a fix.")],
-    format: FormatOption = Format.text,
+    format: FormatOption = ListFormat.text,
     kb: KbOption = None,
 ) -> None:
     """Find rules by words, best first."""
@@ -99,12 +101,10 @@ def new(
         sys.stdout.write(draft)
         return
     path = kb / f"{rule_id}.toml"
-    try:
+    with file_errors(path):
         kb.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(draft)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
     Screen(sys.stdout).line(f"Wrote {path}. Fill in its TODO lines.")
 
 
@@ -123,8 +123,8 @@ def test(kb: KbOption = None) -> None:
     raise typer.Exit(int(failed > 0))
 
 
-def _write_list(rules: list[Rule], format: Format) -> None:
-    if format is Format.json:
+def _write_list(rules: list[Rule], format: ListFormat) -> None:
+    if format is ListFormat.json:
         sys.stdout.write(as_json({"schema": 1, "rules": list(map(rule_pages.listing, rules))}))
     else:
         rule_pages.write_list(rules, sys.stdout)

@@ -17,7 +17,9 @@ app = Typer(
 )
 
 
-class Tuner(str, Enum):
+class TunerName(str, Enum):
+    """The choices of --tuner."""
+
     autotvm = "autotvm"
     auto_scheduler = "auto-scheduler"
     metaschedule = "metaschedule"
@@ -34,7 +36,7 @@ _OUTPUT = option(Path, "--output -o", "OUT", "The file to write; a folder for Me
 check = calls(
     api.check_records,
     paths=_PATHS,
-    tuner=option(Tuner | None, "--tuner", None, "The tuner that will load the records."),
+    tuner=option(TunerName | None, "--tuner", None, "The tuner that will load the records."),
     tvm=option(str | None, "--tvm", "VERSION", "The TVM release that will load the records."),
 )
 repair = calls(
@@ -43,7 +45,9 @@ repair = calls(
     output=_OUTPUT,
     last_run=option(bool, "--last-run", None, "Keep only the last run of a graph-level log."),
     run_length=option(int | None, "--run-length", "N", "Like --last-run, for a run of N records."),
-    tuner=option(Tuner | None, "--tuner", None, "Whose records to keep, if two tuners wrote them."),
+    tuner=option(
+        TunerName | None, "--tuner", None, "Whose records to keep, if two tuners wrote them."
+    ),
 )
 best = calls(
     api.best_records,

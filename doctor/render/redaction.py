@@ -100,6 +100,8 @@ _FIXED_KEYS = frozenset(("rule", "severity", "confidence", "status", "proof", "g
 
 
 class PrivateSpan(NamedTuple):
+    """A part of a text that must be hidden."""
+
     start: int
     end: int
     kind: str  # Also the word that replaces it.

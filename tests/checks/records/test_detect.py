@@ -17,8 +17,7 @@ from tests.checks.records.samples import (
     write,
     write_database,
 )
-from tvmdoctor.checks.records.detect import is_record_input
-from tvmdoctor.checks.records.sources import Database, locate
+from tvmdoctor.checks.records.sources import Database, is_record_input, locate
 
 TRACEBACK = b'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1\n'
 PROGRESS = b"[Task  1/ 4]  Current/Best:    1.00/   2.00 GFLOPS | Progress: (5/5) | 3.10 s Done.\n"

@@ -4,7 +4,7 @@ import pytest
 
 from tests.checks.records.samples import ANSOR, KERNEL, TRIALS, WORKLOADS, edited, write
 from tvmdoctor.checks.records import formats
-from tvmdoctor.checks.records.reader import Kind, Reader
+from tvmdoctor.checks.records.reader import LineKind, Reader
 from tvmdoctor.checks.records.scan import scan_file
 
 LOGS = {
@@ -15,28 +15,32 @@ LOGS = {
 }
 # The second line of a file, made from a record; its fault; the records that it still holds.
 DAMAGE = {
-    "cut": (lambda line: line[:120] + b"\n", Kind.CUT_SHORT, 0),
-    "cut-at-once": (lambda line: line[:2] + b"\n", Kind.CUT_SHORT, 0),
-    "cut-then-whole": (lambda line: line[:120] + line, Kind.CUT_SHORT, 1),
-    "whole-then-cut": (lambda line: line[:-1] + line[:120] + b"\n", Kind.CUT_SHORT, 1),
-    "nul": (lambda line: b"\0" * 4096 + line, Kind.NUL_BYTES, 1),
-    "glued": (lambda line: line[:-1] + line, Kind.GLUED, 2),
-    "blank": (lambda line: b" \r\n"[1:], Kind.BLANK, 0),
-    "bom": (lambda line: b"\xef\xbb\xbf" + line, Kind.BOM, 1),
-    "curly": (lambda line: line.replace(b'"', "“".encode()), Kind.CURLY_QUOTES, 1),
-    "console": (lambda line: b"[Task  1/ 4]  Current/Best: 0.00/ 0.00 GFLOPS\n", Kind.CONSOLE, 0),
-    "console-then-whole": (lambda line: b"Done." + line, Kind.CONSOLE, 1),
-    "shape": (lambda line: b'{"loss": 0.5}\n', Kind.WRONG_SHAPE, 0),
-    "tail": (lambda line: line[-70:], Kind.FRAGMENT, 0),
-    "binary": (lambda line: b"\xff\xfd\x01\n", Kind.CORRUPT, 0),
-    "deep": (lambda line: b"[" * 100_000 + b"\n", Kind.CONSOLE, 0),
+    "cut": (lambda line: line[:120] + b"\n", LineKind.CUT_SHORT, 0),
+    "cut-at-once": (lambda line: line[:2] + b"\n", LineKind.CUT_SHORT, 0),
+    "cut-then-whole": (lambda line: line[:120] + line, LineKind.CUT_SHORT, 1),
+    "whole-then-cut": (lambda line: line[:-1] + line[:120] + b"\n", LineKind.CUT_SHORT, 1),
+    "nul": (lambda line: b"\0" * 4096 + line, LineKind.NUL_BYTES, 1),
+    "glued": (lambda line: line[:-1] + line, LineKind.GLUED, 2),
+    "blank": (lambda line: b" \r\n"[1:], LineKind.BLANK, 0),
+    "bom": (lambda line: b"\xef\xbb\xbf" + line, LineKind.BOM, 1),
+    "curly": (lambda line: line.replace(b'"', "“".encode()), LineKind.CURLY_QUOTES, 1),
+    "console": (
+        lambda line: b"[Task  1/ 4]  Current/Best: 0.00/ 0.00 GFLOPS\n",
+        LineKind.CONSOLE,
+        0,
+    ),
+    "console-then-whole": (lambda line: b"Done." + line, LineKind.CONSOLE, 1),
+    "shape": (lambda line: b'{"loss": 0.5}\n', LineKind.WRONG_SHAPE, 0),
+    "tail": (lambda line: line[-70:], LineKind.FRAGMENT, 0),
+    "binary": (lambda line: b"\xff\xfd\x01\n", LineKind.CORRUPT, 0),
+    "deep": (lambda line: b"[" * 100_000 + b"\n", LineKind.CONSOLE, 0),
 }
 
 
 def read(path, format):
     entries = list(Reader(path, format))
-    faults = [(line, kind) for line, _, kind in entries if isinstance(kind, Kind)]
-    return faults, [data for _, data, meaning in entries if not isinstance(meaning, Kind)]
+    faults = [(line, kind) for line, _, kind in entries if isinstance(kind, LineKind)]
+    return faults, [data for _, data, meaning in entries if not isinstance(meaning, LineKind)]
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -51,7 +55,7 @@ def test_damage_is_named_by_line_and_kind(tmp_path, log, damage):
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
 def test_a_file_in_another_encoding_gives_its_records_in_utf8(tmp_path, encoding):
     path = write(tmp_path / "log", b"".join(KERNEL).decode().encode(encoding))
-    assert read(path, formats.AUTOTVM_LOG) == ([(1, Kind.UTF_16)], KERNEL)
+    assert read(path, formats.AUTOTVM_LOG) == ([(1, LineKind.UTF_16)], KERNEL)
 
 
 def test_lines_appended_in_utf16_are_recovered(tmp_path):
@@ -69,15 +73,15 @@ def test_what_autotvm_accepts_is_not_damage(tmp_path):
         KERNEL[5][:-1],
     ]
     path = write(tmp_path / "log", b"# " + KERNEL[6], lines)
-    assert read(path, formats.AUTOTVM_LOG) == ([(1, Kind.COMMENT)], lines)
+    assert read(path, formats.AUTOTVM_LOG) == ([(1, LineKind.COMMENT)], lines)
 
 
 def test_each_tuner_has_its_own_idea_of_a_comment(tmp_path):
     path = write(tmp_path / "log", b" a remark\n", b" " + ANSOR[0])
-    faults = [(1, Kind.COMMENT), (2, Kind.INDENTED)]
+    faults = [(1, LineKind.COMMENT), (2, LineKind.INDENTED)]
     assert read(path, formats.AUTO_SCHEDULER_LOG) == (faults, ANSOR[:1])
     path = write(tmp_path / "log", b"# a remark\n")
-    assert read(path, formats.TUNING_RECORDS)[0] == [(1, Kind.CONSOLE)]
+    assert read(path, formats.TUNING_RECORDS)[0] == [(1, LineKind.CONSOLE)]
 
 
 @pytest.mark.parametrize(
@@ -86,18 +90,18 @@ def test_each_tuner_has_its_own_idea_of_a_comment(tmp_path):
 )
 def test_valid_json_that_tvm_cannot_unpack_has_the_wrong_shape(tmp_path, old, new):
     path = write(tmp_path / "log", KERNEL[0].replace(old, new))
-    assert read(path, formats.AUTOTVM_LOG) == ([(1, Kind.WRONG_SHAPE)], [])
+    assert read(path, formats.AUTOTVM_LOG) == ([(1, LineKind.WRONG_SHAPE)], [])
 
 
 def test_a_workload_that_lost_its_middle_is_not_whole(tmp_path):
     path = write(tmp_path / "log", WORKLOADS[0][:400] + WORKLOADS[0][800:])
-    assert read(path, formats.WORKLOADS) == ([(1, Kind.WRONG_SHAPE)], [])
+    assert read(path, formats.WORKLOADS) == ([(1, LineKind.WRONG_SHAPE)], [])
 
 
 def test_an_endless_line_keeps_its_number_and_all_its_records(tmp_path):
     path = write(tmp_path / "log", KERNEL[0], KERNEL[1][:-1] * 6000, b"\n\n")
     faults, records = read(path, formats.AUTOTVM_LOG)
-    assert set(faults) == {(2, Kind.GLUED), (3, Kind.BLANK)}
+    assert set(faults) == {(2, LineKind.GLUED), (3, LineKind.BLANK)}
     assert records == [KERNEL[0], *[KERNEL[1]] * 6000]
 
 

@@ -10,7 +10,7 @@ from tests.support.environments import interpreter
 from tvmdoctor.checks.inputs import examine_inputs
 from tvmdoctor.checks.scripts import install
 from tvmdoctor.checks.scripts.examination import ask_install, examine_script
-from tvmdoctor.checks.scripts.install import Answer, Answers, Install
+from tvmdoctor.checks.scripts.install import Answer, Answers, InstalledTvm
 from tvmdoctor.kb.releases import Releases
 
 pytestmark = pytest.mark.slow
@@ -115,7 +115,7 @@ def test_a_line_is_reported_if_and_only_if_tvm_refuses_it(release, tmp_path):
     known = {
         "releases": Releases.of_version(version),
         "facts": {"tvm_version": version, "python_version": "3.11.7"},
-        "answers": ask_install(paths, Install(str(python), timeout=300), version),
+        "answers": ask_install(paths, InstalledTvm(str(python), timeout=300), version),
     }
     found = [[seen.rule for seen in examine_script(path, **known)] for path in paths]
     assert dict(zip(expected, found, strict=True)) == expected
@@ -135,7 +135,7 @@ def test_a_file_named_like_a_package_that_tvm_imports_is_not_imported(tmp_path, 
     (tmp_path / "onnx.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
     (tmp_path / "job.py").write_text("from tvm.relax.frontend.onnx import from_onnx\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    asked = Install(str(interpreter("0.27")), [tmp_path], 300)
+    asked = InstalledTvm(str(interpreter("0.27")), [tmp_path], 300)
     answers = ask_install([tmp_path / "job.py"], asked, VERSIONS["0.27"])
     assert answers.has("tvm.relax.frontend.onnx.from_onnx(shape_dict=)")
     assert not (tmp_path / "ran").exists()
@@ -144,13 +144,15 @@ def test_a_file_named_like_a_package_that_tvm_imports_is_not_imported(tmp_path, 
 def test_no_child_starts_for_a_script_without_tvm(tmp_path, kb, monkeypatch):
     monkeypatch.setattr(install, "run_child", lambda *_, **__: pytest.fail("a child started"))
     (tmp_path / "job.py").write_text("import numpy")
-    found = examine_inputs([tmp_path], kb, facts={"tvm_version": "0.27.0"}, install=Install("x"))
+    found = examine_inputs(
+        [tmp_path], kb, facts={"tvm_version": "0.27.0"}, install=InstalledTvm("x")
+    )
     assert found.observations == found.steps == []
 
 
 def test_the_tables_answer_when_the_install_cannot(tmp_path, kb):
     (tmp_path / "job.py").write_text("from tvm import relay, vendor")
-    gone = Install(str(tmp_path / "python"))
+    gone = InstalledTvm(str(tmp_path / "python"))
     found = examine_inputs([tmp_path], kb, facts={"tvm_version": "0.27.0"}, install=gone)
     assert [seen.values["api"] for seen in found.observations] == ["tvm.relay"]
     assert [step.status for step in found.steps] == ["skipped"]
@@ -190,6 +192,8 @@ def test_names_that_setattr_or_the_old_tvmscript_parser_supply(tmp_path):
         "from tvm import relay\nrelay.prelude.Prelude().id(x)\n"
         "from tvm.script import tir as T\ndef parsed_later():\n  T.grid(4)"
     )
-    answers = ask_install([path], Install(str(interpreter("0.9")), timeout=300), VERSIONS["0.9"])
+    answers = ask_install(
+        [path], InstalledTvm(str(interpreter("0.9")), timeout=300), VERSIONS["0.9"]
+    )
     assert answers.names
     assert examine_script(path, releases=Releases.of_version("0.9"), answers=answers) == []
