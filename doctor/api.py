@@ -33,7 +33,7 @@ Settings = AnyPath | Config | None  # None: the nearest configuration.
 OnStep = Callable[[str], None] | None
 OnProgress = Callable[[str, int, int], None] | None  # A label, the bytes read, and the size or 0.
 
-NOTHING_RECOGNISED = (
+NO_ERROR_IN_LOG = (
     "No line of the log looks like an error. If the job did fail, make sure that the log holds "
     "its standard error (2>&1), or run it under `tvmdoctor run`."
 )
@@ -192,7 +192,7 @@ def reproduce(
     redact: bool = False,
     on_step: OnStep = None,
 ) -> Report:
-    """Run a tiny job through each layer of TVM, to find the broken one.
+    """Find the broken layer of TVM by running a tiny job through each.
 
     With `rule`, run that rule's proof. `timeout` is how long a stage may make no progress.
     """
@@ -303,7 +303,7 @@ def run(
             results, report = _explain_run(project.kb, command, status, output, check, on_step)
         except Exception as error:  # No failure of ours may hide the command's status.
             explain_error = error
-    notes = [note for note in report.notes if note != NOTHING_RECOGNISED]
+    notes = [note for note in report.notes if note != NO_ERROR_IN_LOG]
     report.notes = [job.describe_exit(status), *notes]
     return RunResult(status, project.finish(results, redact, report), lost, explain_error)
 
@@ -362,7 +362,7 @@ def bug_report(
     on_step: OnStep = None,
     on_progress: OnProgress = None,
 ) -> str:
-    """Write a redacted bug report in Markdown, for TVM's forum or issue tracker."""
+    """Write a redacted bug report. It is Markdown, for TVM's forum or issue tracker."""
     from tvmdoctor.render.bug_report import format_bug_report
 
     if with_reproduce and snapshot:
@@ -525,12 +525,10 @@ def _explain(
         on_progress=on_progress,
         install=install,
     )
-    has_unexplained, has_anything = (
-        bool(results.unexplained),
-        bool(results.observations or results.unexplained),
-    )
+    has_unexplained = bool(results.unexplained)
+    has_anything = has_unexplained or bool(results.observations)
     if results.files and not has_anything:
-        results.notes.append(NOTHING_RECOGNISED)
+        results.notes.append(NO_ERROR_IN_LOG)
     if machine:
         _add_machine(results, machine)
     elif has_anything and results.releases != ANY_RELEASE:

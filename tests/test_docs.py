@@ -1,11 +1,13 @@
 """The manual's examples and links."""
 
+import inspect
 import re
 import subprocess
 import sys
 
 import pytest
 
+import tvmdoctor as api
 from tests.support.cli import ROOT, tvmdoctor
 from tests.support.team_rules import team_folder
 from tvmdoctor.gate import parse_config
@@ -64,3 +66,14 @@ def test_links_lead_somewhere(page):
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         }
         assert not anchor or anchor in anchors, (file, anchor)
+
+
+@pytest.mark.parametrize("name", api.__all__)
+def test_the_manual_has_all_of_the_api(name):
+    page = (ROOT / "docs" / "formats.md").read_text("utf-8")
+    assert re.search(rf"[`.]{name}\b", page)
+    if name.islower() and name != "exit_code":
+        row = next(line for line in page.splitlines() if line.startswith(f"| `{name}("))
+        listed = set(re.findall(r"\w+", "".join(row.split("|")[1:3]))) - {name, "None"}
+        shared = {"kb", "config", "on_step", "on_progress"}
+        assert listed == set(inspect.signature(getattr(api, name)).parameters) - shared

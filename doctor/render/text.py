@@ -4,7 +4,10 @@ import re
 from collections import Counter
 from typing import TextIO
 
+from msgspec.structs import replace
+
 from tvmdoctor.kb.results import Evidence, Finding, Report, Step, Unexplained
+from tvmdoctor.kb.text import shorten
 from tvmdoctor.render import Presentation
 from tvmdoctor.render.plain import (
     NEXT_STEP,
@@ -111,10 +114,8 @@ def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
 
 
 def _evidence(screen: Screen, label: str, source: Evidence | Unexplained, whole: bool) -> None:
-    text, room = located(source), 2 * (screen.width - len(label)) + 20
-    if not whole and len(source.text) > room:
-        text = text[: room - len(source.text)] + "..."
-    screen.paragraph(label, text, label_style="bold")
+    text = source.text if whole else shorten(source.text, 2 * (screen.width - len(label)) + 20)
+    screen.paragraph(label, located(replace(source, text=text)), label_style="bold")
 
 
 def _unexplained(screen: Screen, error: Unexplained) -> None:

@@ -95,6 +95,26 @@ def test_the_api_reproduces_a_rule_as_the_command_does():
     assert [step.status for step in report.steps] == ["passed", "passed"]
 
 
+def test_a_report_renders_as_the_command_prints_it(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    log = EXAMPLES / "graph-log-appended.log"
+    report = api.explain(log)
+    assert isinstance(report, api.Report)
+    assert report.to_text() == tvmdoctor("explain", log).stdout
+    assert report.to_json() == tvmdoctor("explain", log, "--format", "json").stdout
+    hidden = tvmdoctor("explain", log, "--redact", "--verbose").stdout
+    assert report.to_text(redact=True, verbose=True) == hidden
+    assert "/home/user" in report.to_text() and "/home/user" not in hidden
+
+
+def test_the_api_explains_an_exception_by_its_cause():
+    with pytest.raises(RuntimeError) as raised:
+        raise RuntimeError("deploy failed") from ModuleNotFoundError("No module named 'tvm.relay'")
+    finding = api.explain(raised.value).findings[0]
+    assert (finding.rule, finding.evidence[0].file) == ("api-moved", "exception")
+    assert api.explain(ValueError("boom")).unexplained[0].text == "ValueError: boom"
+
+
 def test_the_api_takes_text_and_raises_on_bad_input():
     assert api.explain(text=DAMAGED_RECORDS).findings[0].evidence[0].file == "text"
     with pytest.raises(api.InputError, match="No such file"):
