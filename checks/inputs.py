@@ -49,16 +49,7 @@ def examine_inputs(
     if files.logs:
         named = [path for path in files.logs if path not in files.found]
         found = [path for path in files.logs if path in files.found]
-        logs = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
-        result = Results(
-            observations=logs.observations,
-            unexplained=logs.unexplained,
-            notes=logs.notes,
-            releases=logs.releases,
-            quotations=logs.quotations,
-            surroundings=logs.surroundings,
-            files=logs.files,
-        )
+        result = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
     if paths and not (result.files or files.scripts or files.records):
         kinds = "log, script or record file" if with_logs else "script or record file"
         raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")

@@ -13,7 +13,7 @@ from tvmdoctor.checks.logs.resolution import NO_RESULTS
 from tvmdoctor.checks.process.passthrough import ExitStatus, run_passing_through
 from tvmdoctor.checks.process.runner import death_notice
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.conclusion import conclude
+from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Finding
 
@@ -118,7 +118,7 @@ def run_watched(
 
 def _alarm(text: str, kb: KnowledgeBase) -> tuple[Finding, list[str]] | None:
     log = diagnose_text(text, kb, from_tvm=True)
-    findings = filter(measures_nothing, conclude(log.observations, kb, None, log.releases))
+    findings = filter(measures_nothing, build_report(log, kb).findings)
     return next(((finding, log.surroundings) for finding in findings), None)
 
 

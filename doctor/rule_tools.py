@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tvmdoctor.checks.logs.diagnosis import diagnose_files, diagnose_text
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.conclusion import conclude
+from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.patterns import required_literals
 from tvmdoctor.kb.results import Finding
@@ -56,7 +56,7 @@ def problems_of(rule: Rule, kb: KnowledgeBase) -> Iterator[str]:
     for number, example in enumerate(rule.examples, 1):
         log = diagnose_text(example.log, kb)
         reached |= log.reached
-        findings = conclude(log.observations, kb, releases=log.releases)
+        findings = build_report(log, kb).findings
         if not findings or findings[0].rule != rule.id:
             found = ", ".join(finding.rule for finding in findings) or "nothing"
             yield f"example {number} gives {found}"

@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from tvmdoctor.checks.logs.diagnosis import LogDiagnosis, diagnose_text
+from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.kb.base import KnowledgeBase
-from tvmdoctor.kb.results import Evidence, Observation
+from tvmdoctor.kb.results import Evidence, Observation, Results
 from tvmdoctor.kb.rule import Rule
 
 # The rules that say "your code is wrong": those of these areas, but for the faults of an install
@@ -42,7 +42,7 @@ _CODE_RULES = {
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(?!tvm')([A-Za-z]\w*)'\s*\Z")
 
 
-def diagnose_own_output(text: str, kb: KnowledgeBase, name: str) -> LogDiagnosis:
+def diagnose_own_output(text: str, kb: KnowledgeBase, name: str) -> Results:
     diagnosis = diagnose_text(text, kb, name, from_tvm=True)
     errors = [seen for seen in diagnosis.observations if kb.severity_of(seen) == "error"]
     ours = [seen for seen in errors if _blames_code(kb[seen.rule])]

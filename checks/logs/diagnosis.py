@@ -6,10 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from msgspec import Struct
-
 from tvmdoctor.checks.logs import sampling
-from tvmdoctor.checks.logs.cases import Quotation
 from tvmdoctor.checks.logs.resolution import Resolution
 from tvmdoctor.checks.logs.scanner import Scanner
 from tvmdoctor.checks.logs.sources import STANDARD_INPUT as STANDARD_INPUT
@@ -24,24 +21,12 @@ from tvmdoctor.checks.logs.sources import (
 )
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.releases import Releases
-from tvmdoctor.kb.results import Observation, Unexplained
-
-
-class LogDiagnosis(Struct):
-    observations: list[Observation]
-    unexplained: list[Unexplained]
-    releases: Releases
-    notes: list[str]
-    files: list[str]  # The names of the logs that were read.
-    reached: set[tuple[str, int]]  # (rule, place) of each match that stood.
-    quotations: list[Quotation]
-    surroundings: list[str]  # The quoted lines in full, for redaction to learn from.
+from tvmdoctor.kb.results import Results
 
 
 def diagnose_text(
     text: str, kb: KnowledgeBase, name: str = "output", from_tvm: bool = False
-) -> LogDiagnosis:
+) -> Results:
     """With `from_tvm` the text is known to be TVM's, whether or not it shows that."""
     scanner, notes = Scanner(kb), Notes()
     with contextlib.suppress(NotALog):
@@ -57,7 +42,7 @@ def diagnose_files(
     found: Sequence[Path] = (),
     names: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
-) -> LogDiagnosis:
+) -> Results:
     """`found` are files from a folder: one that is no log is passed over, not refused.
 
     `names` gives a file of captured output the name under which its lines are quoted.
@@ -111,7 +96,7 @@ def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
             yield path
 
 
-def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -> LogDiagnosis:
+def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -> Results:
     resolution = Resolution(scanner, from_tvm)
     unexplained = resolution.unexplained()
     if unexplained:
@@ -131,13 +116,13 @@ def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -
         )
     if resolution.has_estimates:
         notes.add("Repeated lines were counted but not all read, so large counts are estimates.")
-    return LogDiagnosis(
-        resolution.observations(),
-        unexplained,
-        resolution.releases(),
-        notes.all,
-        files,
-        resolution.reached,
-        list(scanner.quotations.values()),
-        resolution.surroundings,
+    return Results(
+        observations=resolution.observations(),
+        unexplained=unexplained,
+        releases=resolution.releases(),
+        notes=notes.all,
+        files=files,
+        reached=resolution.reached,
+        quotations=list(scanner.quotations.values()),
+        surroundings=resolution.surroundings,
     )
