@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
 from tvmdoctor.checks.probes.child.machines import is_foreign
 from tvmdoctor.checks.probes.questions import Questions
 from tvmdoctor.checks.probes.snapshot import Library, Section, Snapshot, Trial
@@ -161,9 +162,9 @@ def failed_step(
 
 def waiting_at(output: str) -> str:
     """The innermost frame in the dump that a probe writes just before it times out."""
-    dump = output.rpartition("(most recent call first):")[2]
-    frames = re.findall(r'File "([^<"][^"]*)", line (\d+) in (\S+)', dump)
-    return "It was waiting in {}, line {}, in {}.".format(*frames[0]) if frames else ""
+    stacks = parse_tracebacks(output) if "(most recent call first):" in output else []
+    frames = [frame for stack in stacks[-1:] for frame in stack if (frame.file or "<")[0] != "<"]
+    return "It was waiting in {}, line {}, in {}.".format(*frames[-1]) if frames else ""
 
 
 def admits(specifier: str, version: str) -> bool | None:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, without_digits
 from tvmdoctor.checks.logs.events import Kind
 from tvmdoctor.checks.logs.incidents import Incident, Passage
-from tvmdoctor.checks.logs.lines import excerpt
+from tvmdoctor.checks.logs.lines import LONGEST_EVIDENCE, excerpt
 from tvmdoctor.checks.logs.matching import Claim
 from tvmdoctor.checks.logs.situations import Situation
 from tvmdoctor.kb.results import Quotation as Quotation
+from tvmdoctor.kb.text import shorten
 
 _QUOTED_HEAD, _QUOTED_TAIL = 20, 40
 _ANNOUNCEMENT = re.compile(r"Error in (?:building|running):$")
@@ -54,7 +55,7 @@ def failures_of(passage: Passage, incident: Incident, claims: list[Claim]) -> di
             lines=[line] if incident.has_exception or not repeats else repeats,
             number=passage.lines[line].number,
             text=excerpt(passage.message(line)),
-            frame=frame and excerpt(frame),
+            frame=frame and shorten(frame, LONGEST_EVIDENCE),
             surroundings=passage.surroundings(line),
             is_aftermath=passage.events[line].kind in (Kind.AFTERMATH, Kind.HEADER),
         )
@@ -78,7 +79,10 @@ def quote(file: str, passage: Passage, span: range) -> Quotation:
     incident = passage.incident_at[span[0]]
     indents = dict.fromkeys(incident.source, "    ") if incident else {}
     indents |= dict.fromkeys(incident.frames, "  ") if incident else {}
-    lines = [indents.get(index, "") + excerpt(passage.lines[index].text) for index in span]
+    lines = [
+        indents.get(index, "") + shorten(passage.lines[index].text, LONGEST_EVIDENCE)
+        for index in span
+    ]
     shown = {*span[:_QUOTED_HEAD], *span[-_QUOTED_TAIL:]}
     if len(lines) > _QUOTED_HEAD + _QUOTED_TAIL:
         gap = f"[{len(lines) - _QUOTED_HEAD - _QUOTED_TAIL} lines left out]"

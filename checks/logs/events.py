@@ -5,6 +5,7 @@ import re
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from tvmdoctor.checks.logs.tracebacks import CHAIN, NATIVE_LINE, is_header, parse_file_frame
 from tvmdoctor.kb.patterns import any_of
 
 _LOOKED_AT = 2000  # Characters of a line. Its kind shows at its start.
@@ -24,7 +25,9 @@ class Kind(Enum):
 
 class Event(NamedTuple):
     kind: Kind
-    frame: str = ""  # "path/file.py:function", or the text of a native frame.
+    frame: str = (
+        ""  # What a rule's `frame` is matched with: "path/file.py:function", or a native line.
+    )
     is_open: bool = False  # The message goes on below.
 
 
@@ -77,14 +80,6 @@ _ANY_EXCEPTION = re.compile(
     r"(?::\s*(?P<message>.*)|$)"
 )
 _METRIC = re.compile(r"[-+.]*\d[-+\d.e%]*$")
-_PYTHON_FRAME = re.compile(r'File "([^"]{1,500})", line \d+(?:,? in (\S+))?')
-_NATIVE_FRAME = re.compile(
-    r"\[bt\] \(\d+\)|\d{1,3}: +(?:[\w:~<>&* ]{1,200}[(<]|0x|\w{1,99}$|tvm::)"
-    r"|at [\w$./<>:-]+(?:\(|:\d)"
-    r"|Stack trace|#\d+ +(?:0x|pc )|@ +0x|-{20,}$|An error occurred during the execution of TVM"
-    r"|For more information, please see|\[Previous line repeated"
-)
-_CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
 _WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarning: ")
 _RECORD = re.compile(
     r"\[?\d{4}-\d\d-\d\d[ T]\d\d:|\[Task |Task\(func_name=|(?:INFO|DEBUG)\b|\[ *\d+%\]|\[\d+/\d+\] "
@@ -101,20 +96,17 @@ def _error_signs() -> Any:
 def classify(text: str, after_frame: bool) -> Event:
     """`after_frame`: Python frames came before, so an exception of any name is due."""
     text = text[:_LOOKED_AT]
-    if 'File "' in text and (frame := _PYTHON_FRAME.search(text, 0, 700)) and frame.start() < 60:
-        where = frame[1].replace("\\", "/") + ":" + (frame[2] or "")
-        is_python = frame[1].endswith((".py", ".pxi", ".pyx", ">", "]")) or "/" not in where
-        is_native = frame[1] == "<unknown>" or frame[1].endswith((".cc", ".h", ".c", ".mm"))
-        if is_python and not is_native:
-            return Event(Kind.PYTHON_FRAME, where)
-        return Event(Kind.NATIVE_FRAME, text.replace("\\", "/"))
+    if frame := parse_file_frame(text):
+        if frame.is_native:
+            return Event(Kind.NATIVE_FRAME, text.replace("\\", "/"))
+        return Event(Kind.PYTHON_FRAME, f"{frame.file}:{frame.function or ''}")
     exception = _EXCEPTION.match(text) or (after_frame and _ANY_EXCEPTION.match(text)) or None
     if exception is None:
-        if "Traceback (most recent call last)" in text and "Error: Traceback" not in text:
+        if is_header(text):
             return Event(Kind.HEADER)
-        if _NATIVE_FRAME.match(text):
+        if NATIVE_LINE.match(text):
             return Event(Kind.NATIVE_FRAME, text)
-        if " above exception" in text and _CHAIN.search(text):
+        if " above exception" in text and CHAIN.search(text):
             return Event(Kind.CHAIN)
         if ("arning: " in text or "WARN" in text) and _WARNING.search(text, 0, 300):
             return Event(Kind.RECORD)

@@ -4,6 +4,7 @@ import re
 
 from tvmdoctor.checks.logs.events import Event, Kind, classify
 from tvmdoctor.checks.logs.lines import Line
+from tvmdoctor.checks.logs.tracebacks import parse_lines
 
 GAP = 10  # Lines of prose after which an incident is over, unless its message is still open.
 
@@ -11,7 +12,7 @@ _REACH = 1000
 _FRAMES = (Kind.PYTHON_FRAME, Kind.NATIVE_FRAME)
 _ERRORS = (Kind.EXCEPTION, Kind.ERROR, Kind.AFTERMATH)
 _HEADINGS = ("Exception ignored ", "Exception in thread ")
-_TVM_FRAME = re.compile(r"(?i)[/\\](?:lib)?tvm(?:_ffi|_runtime)?[/\\.(]|tvm::|^tvm/")
+_TVM_FRAME = re.compile(r"(?i)[/\\](?:lib)?tvm(?:_ffi|_runtime)?[/\\.(]|tvm::|\"tvm/")
 _PLUMBING = re.compile(r"_ffi/|tvm_ffi/|LogFatal|LogMessage|Backtrace|\(\+0x|TVMFuncCall|/ffi/")
 
 
@@ -130,17 +131,9 @@ class Passage:
         return "\n".join([*before, text, *after])
 
     def innermost_tvm_frame(self, incident: Incident) -> str | None:
-        frames = [i for i in incident.frames if _TVM_FRAME.search(self.events[i].frame)]
-        telling = [i for i in frames if not _PLUMBING.search(self.events[i].frame)] or frames
-        if not telling:
-            return None
-        # Some native backtraces count down to the innermost frame, others up from it.
-        numbered = [
-            (int(found[1]), -index)
-            for index in telling
-            if (found := re.match(r"(?:\[bt\] \()?(\d{1,3})[):]", self.lines[index].text))
+        stacks = parse_lines(line.text for line in self.lines[incident.start : incident.stop])
+        frames = [
+            frame.text for stack in stacks for frame in stack if _TVM_FRAME.search(frame.text)
         ]
-        last = self.lines[telling[-1]].text
-        return (
-            last if last.startswith("File") or not numbered else self.lines[-min(numbered)[1]].text
-        )
+        specific = [text for text in frames if not _PLUMBING.search(text.replace("\\", "/"))]
+        return (specific or frames)[-1] if frames else None

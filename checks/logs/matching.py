@@ -79,7 +79,7 @@ class Matcher:
         evidence = [
             (
                 passage.lines[at].number,
-                excerpt(passage.lines[at].text, other.start()),
+                excerpt(passage.lines[at].text, *other.span()),
                 passage.surroundings(at, other.start()),
             )
             for at, other in shown.items()

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tvmdoctor.checks.logs.dialects import as_python
 from tvmdoctor.checks.logs.incidents import GAP, Passage
 from tvmdoctor.checks.logs.lines import read_lines
+from tvmdoctor.checks.logs.tracebacks import as_python
 
 MARGIN_BYTES = 256 << 10
 _LINES_BEFORE, _LINES_AFTER = 160, 50
@@ -26,6 +26,12 @@ _HEADER = b"Traceback (most recent call last)"
 _FRAME = re.compile(rb'File "[^"\n]{1,500}", line \d|\d: +tvm::|\[bt\] \(')
 _EXCEPTION = re.compile(rb"(?:Error|Exception): ")
 _EDGE_BYTES = 1000  # A traceback has a frame at least this often.
+# The messages in a printed kernel are no errors: in LLVM IR, assembly, C and TIR.
+_KERNEL_MESSAGE = re.compile(
+    r"@[\w.$-]{1,200} = [a-z_ ]{0,60}constant |\.(?:asciz|ascii|string)\s|const char\* __tvm_assert"
+    r"|TVMAPISetLastError\(|TVMFFIErrorSetRaised\w*\(|assert\(.*\"\)$"
+    r"|assert .{0,400}?(?:\bT\.\w|num_args|[_.]code == |_type_index|dev_type|dev_id|metadata\[)"
+)
 
 
 def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Iterator[Passage]:
@@ -53,7 +59,8 @@ def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Ite
     for low, high in spans:
         number += data.count(b"\n", position, low)
         position = low
-        yield Passage(as_python(read_lines(data[low:high], number, low - base)))
+        lines = as_python(read_lines(data[low:high], number, low - base))
+        yield Passage([line for line in lines if not _KERNEL_MESSAGE.match(line.text)])
 
 
 def _whole_traceback(

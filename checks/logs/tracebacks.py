@@ -1,0 +1,282 @@
+"""The one parser of tracebacks: Python's, TVM's native ones of every era, and dumps of crashes.
+
+IPython, pytest and rich list the source around each frame. Their tracebacks are first rewritten
+as Python prints them, so that a `raise` that did not run is not taken for an error.
+"""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tvmdoctor.checks.logs.lines import Line, read_lines
+
+HEADER = "Traceback (most recent call last)"
+CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
+# A line of a native backtrace, or of the banner that TVM prints after it.
+NATIVE_LINE = re.compile(
+    r"\[bt\] \(\d+\)|\d{1,3}: +(?:[\w:~<>&* ]{1,200}[(<]|0x|\w{1,99}$|tvm::)"
+    r"|at [\w$./<>:-]+(?:\(|:\d)"
+    r"|Stack trace|#\d+ +(?:0x|pc )|@ +0x|-{20,}$|An error occurred during the execution of TVM"
+    r"|For more information, please see|\[Previous line repeated"
+)
+
+# faulthandler alone puts no comma before "in".
+_FILE_FRAME = re.compile(
+    r'File "(?P<file>[^"]{1,500})"(?:, line (?P<line>\d{1,9})|(?=, in ))'
+    r"(?:(?P<comma>,?) in (?P<function>.+))?"
+)
+_NUMBERED_FRAME = re.compile(
+    r"(?:\[bt\] \(|#)?(?P<number>\d{1,3})[):]? +(?:"
+    r"(?:pc \w+ +)?(?P<file>[^\s(:]*[/.][^\s(]*) ?\((?P<symbol>.*?)(?:\+\w+)?\)(?: \[| \(Build|$)"
+    r"|\d+ +(?P<library>\S+) +0x\w+ (?P<name>.*?)(?: \+ \d+)?$"  # macOS
+    r"|(?:0x\w+ in )?(?P<function>.+?)(?: (?:at|from) (?P<path>\S+?)(?::(?P<line>\d{1,9}))?)?$)"
+)
+_LOCATION = re.compile(r"at (\S+):(\d{1,9})$")
+_THREAD = re.compile(r"(?:Current t|T)hread 0x|Stack \(most recent call first")
+
+_INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?_*([^/.]+)|(\w+)/.*\.pyx$")
+# Source trees and libraries. The first that matches is the owner.
+_OWNER_OF_FILE = {
+    "tilelang": r"\btilelang[\w.-]*/(?:3rdparty|src|build|tilelang|jit|engine|language)/|libtilelang",
+    "tvm-ffi": r"\b(?:tvm[_-]ffi|src/ffi|include/tvm/ffi)/|libtvm_ffi",
+    "tvm": r"\b(?:python|include)/(?:tvm|topi|nnvm|vta)/|^tvm/|libtvm|\btvm[\w.-]*/(?:src|3rdparty)/"
+    r"|/tvm/(?:_ffi|autotvm|auto_scheduler|contrib|driver|rela[xy]|rpc|runtime|te|tirx?|topi)/",
+    "mlc-llm": r"\b(?:python/mlc_(?:llm|chat)|mlc-llm/(?:cpp|mlc_llm))/|libmlc_llm",
+    "python": r"/lib(?:64)?/python\d|/Lib/|^<frozen |libpython|\bpython[\d.]*$"
+    r"|(?:^|/)(?:Objects|Python|Modules|Include)/[\w/]+\.[ch]$",
+}
+# Native code is often built in a folder of any name, or has no file at all.
+_OWNER_OF_FUNCTION = {
+    "tilelang": r"tvm::tl::",
+    "tvm-ffi": r"tvm::ffi::|TVMFFI",
+    "tvm": r"tvm::|TVM[A-Z]",
+    "mlc-llm": r"mlc::",
+    "python": r"_?Py[A-Z_]",
+}
+_TVM_SOURCE = re.compile(r"\bsrc/(?:arith|ir|node|rela[xy]|runtime|s_tir|target|te|tirx?)/")
+
+_IPYTHON_HEADER = re.compile(r"[\w.]{1,80} +Traceback \(most recent call last\)$")
+_IPYTHON_FRAME = re.compile(
+    r"(?:File (?P<file>[^\"]{1,400}?):|(?P<cell>Cell In ?\[\d+\]|Input In \[\d+\]),(?: line )?)"
+    r"(?P<line>\d*)(?:,? in (?P<function>.*))?$"
+    r"|(?P<old>\S{1,400}\.(?:py|pxi|pyx)|<ipython-input-[\w-]+>) in (?P<name>[\w<>.]+).*"
+)
+_IPYTHON_SOURCE = re.compile(r"(-+> *)?(\d+)(?: +(.*))?$|\(\.\.\.\)")
+_PYTEST_HEADER = re.compile(r"_{3,} \S.{0,300} _{3,}$")
+_PYTEST_FRAME = re.compile(r"(\S{1,400}\.(?:py|pxi|cc|h)|<unknown>):(\d+):(?: in (.+)| [\w.]+)?$")
+_PYTEST_END = re.compile(r"={3,} |-{3,} Captured ")
+_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+\.py(?:::| - )")
+_DEFINITION = re.compile(r"(?:async )?def (\w+)")
+_RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]")
+_RICH_FRAME = re.compile(r"(.{1,500}):(\d+) ?in ?(.+)|in (.+):(\d+)$")
+_RICH_SOURCE = re.compile(r"([❱>] +)?\d+(?: [ │|]*(.*))?$")
+
+
+class Frame(NamedTuple):
+    """One call in a traceback. What the traceback does not show is None."""
+
+    file: str | None  # With forward slashes. A native frame may have only its library.
+    line: int | None
+    function: str | None
+    # Such as "tvm-ffi". "python" is the standard library, "unknown" is native code of no known
+    # owner, and None is the user's own code.
+    package: str | None
+    is_native: bool
+    text: str  # The line that it was read from.
+
+
+def parse_tracebacks(text: str) -> list[list[Frame]]:
+    """Return the frames of each traceback in `text`, outermost first.
+
+    Each exception of a chain, and each thread of a dump, has a list of its own. The last list is
+    the exception that was not caught, the thread that crashed, or else the main thread.
+    """
+    lines = as_python(read_lines(text.encode(errors="replace") + b"\n", 1, 0))
+    return parse_lines(line.text for line in lines)
+
+
+def parse_lines(lines: Iterable[str]) -> list[list[Frame]]:
+    """`parse_tracebacks` for lines that have been through `as_python`."""
+    stacks: list[list[Frame]] = [[]]
+    stack, crashed = stacks[0], None
+    at, previous = 0, None  # Where the last frame went, and its number.
+    is_dump = counts_up = counts_down = False
+    for text in lines:
+        if found := _find_file_frame(text):
+            at, previous = 0 if is_dump or found["comma"] == "" else len(stack), None
+            stack.insert(at, _file_frame(found, text))
+        elif NATIVE_LINE.match(text) and (found := _NUMBERED_FRAME.match(text)):
+            # The innermost frame has number 0. Some eras print it first, others last.
+            number = int(found["number"])
+            counts_up, counts_down = (
+                previous is not None and number > previous and not counts_down,
+                previous is not None and number < previous and not counts_up,
+            )
+            at, previous = at if counts_up else len(stack), number
+            file = found["file"] or found["library"] or found["path"]
+            function = found["symbol"] or found["name"] or found["function"]
+            stack.insert(at, _frame(file, found["line"], function, True, text))
+        elif previous is not None and (found := _LOCATION.match(text)):
+            stack[at] = _frame(found[1], found[2], stack[at].function, True, stack[at].text)
+        elif _starts_stack(text):
+            stack, previous, is_dump = [], None, "Segfault encountered" in text
+            is_other_thread = stacks[-1] is crashed and text.startswith("Thread")
+            stacks.insert(len(stacks) - is_other_thread, stack)
+            crashed = stack if text.startswith("Current thread") else crashed
+    return [_with_bundled_tvm(stack) for stack in stacks if stack]
+
+
+def parse_file_frame(text: str) -> Frame | None:
+    """Read a line of the form `File "a.py", line 1, in f`."""
+    found = _find_file_frame(text)
+    return _file_frame(found, text) if found else None
+
+
+def is_header(text: str) -> bool:
+    """After an exception's name, these words only introduce its native frames."""
+    return HEADER in text and "Error: Traceback" not in text
+
+
+def _starts_stack(text: str) -> bool:
+    return is_header(text) or "!!!!!!! " in text or bool(_THREAD.match(text) or CHAIN.match(text))
+
+
+def _find_file_frame(text: str) -> re.Match[str] | None:
+    start = text.find('File "', 0, 65)
+    return _FILE_FRAME.match(text, start) if start >= 0 else None
+
+
+def _file_frame(found: re.Match[str], text: str) -> Frame:
+    file = found["file"].replace("\\", "/")
+    is_python = file.endswith((".py", ".pxi", ".pyx", ">", "]")) or "/" not in file
+    is_native = not is_python or file == "<unknown>" or file.endswith((".cc", ".h", ".c", ".mm"))
+    function = found["function"]
+    if function and not is_native:
+        function = function.partition(" ")[0]  # Pasted text may have the source on this line.
+    return _frame(file, found["line"], function, is_native, text)
+
+
+def _frame(
+    file: str | None, line: str | None, function: str | None, is_native: bool, text: str
+) -> Frame:
+    file = file.replace("\\", "/") if file and file != "<unknown>" else None
+    function = None if not function or function.startswith(("0x", "??")) else function
+    package = _owner_of_file(file) if file else None
+    if is_native and package in (None, "tvm"):
+        package = _owner_of_native(file or "", function or "", package)
+    return Frame(file, int(line or 0) or None, function, package, is_native, text)
+
+
+@functools.lru_cache(1024)
+def _owner_of_file(file: str) -> str | None:
+    installed = _INSTALLED.match(file)
+    if installed and (name := installed[1] or installed[2]) != "python":
+        return name.lower().replace("_", "-")
+    return next((name for name, paths in _OWNER_OF_FILE.items() if re.search(paths, file)), None)
+
+
+def _owner_of_native(file: str, function: str, owner_of_file: str | None) -> str | None:
+    # The name is the last word before any arguments: a return type may come first.
+    name = re.split(r"[(<]", function, maxsplit=1)[0].rpartition(" ")[2]
+    owner = next((key for key, names in _OWNER_OF_FUNCTION.items() if re.match(names, name)), None)
+    if owner == "tilelang" or not (owner_of_file or _TVM_SOURCE.search(file)):
+        is_users = file.endswith((".cc", ".cpp", ".cu", ".mm")) and not file.startswith("/usr/")
+        return owner or (None if is_users else "unknown")
+    return "tvm"
+
+
+def _with_bundled_tvm(stack: list[Frame]) -> list[Frame]:
+    """TileLang has its own TVM, whose native frames do not always show that."""
+    if all(frame.package != "tilelang" for frame in stack):
+        return stack
+    return [f._replace(package="tilelang") if f.package == "tvm" else f for f in stack]
+
+
+def as_python(lines: Iterable[Line]) -> list[Line]:
+    """Rewrite other tools' tracebacks. Strips indentation, which pasted logs often lose anyway."""
+    return _from_ipython(_from_rich(_from_pytest(lines)))
+
+
+def _python_line(line: Line, file: str, number: str | None, function: str | None) -> Line:
+    if function and not (file == "<unknown>" or file.endswith((".cc", ".h"))):
+        function = function.partition("(")[0].rpartition(".")[2]
+    function = function or ("<module>" if file.endswith((".py", "]")) else None)
+    place = f'File "{file}", line {number or 0}'
+    return line._replace(text=f"{place}, in {function}" if function else place)
+
+
+def _from_ipython(lines: Iterable[Line]) -> list[Line]:
+    result: list[Line] = []
+    inside = False
+    for line in lines:
+        if "Traceback" in line.text and _IPYTHON_HEADER.match(line.text):
+            inside = True
+            result.append(line._replace(text=f"{HEADER}:"))
+        elif inside and (frame := _IPYTHON_FRAME.match(line.text)):
+            file = frame["file"] or frame["cell"] or frame["old"]
+            result.append(
+                _python_line(line, file, frame["line"], frame["function"] or frame["name"])
+            )
+        elif inside and (source := _IPYTHON_SOURCE.match(line.text)):
+            if source[1] and source[3]:  # Before IPython 8, only this arrow has the line number.
+                numbered = result[-1].text.replace(", line 0,", f", line {source[2]},")
+                result[-1:] = result[-1]._replace(text=numbered), line._replace(text=source[3])
+        else:
+            inside = False
+            result.append(line)
+    return result
+
+
+def _from_rich(lines: Iterable[Line]) -> Iterator[Line]:
+    inside = False
+    held: list[Line] = []  # A long path is folded over several lines of the box.
+    for line in lines:
+        if not (inside and line.text.startswith(("│", "|", "╰", "└", "+-"))):
+            inside = "Traceback" in line.text and bool(_RICH_HEADER.match(line.text))
+            yield line._replace(text=f"{HEADER}:") if inside else line
+            continue
+        inside = line.text.startswith(("│", "|"))
+        text = line.text[1:-1].strip() if inside else ""
+        source = _RICH_SOURCE.match(text) if line.text[2:3] in " ❱>" else None
+        frame = _RICH_FRAME.match("".join(part.text for part in held))
+        if source or not text or (frame and text.startswith("in ")):
+            if frame:
+                file, number = frame[1] or "<unknown>", frame[2] or frame[5]
+                yield _python_line(held[0], file, number, frame[3] or frame[4])
+            held = []
+        if source and source[1] and source[2]:
+            yield line._replace(text=source[2])
+        elif text and not source and len(held) < 20:
+            held.append(line._replace(text=text))
+
+
+def _from_pytest(lines: Iterable[Line]) -> Iterator[Line]:
+    inside = reported = False
+    function: str | None = None
+    held: list[Line] = []  # pytest's long form names a frame after its source and its error.
+    for line in lines:
+        text = line.text.strip()
+        is_error = line.text == "E" or line.text.startswith("E   ")
+        frame = _PYTEST_FRAME.match(text) if inside else None
+        if frame and not frame[3]:
+            yield _python_line(line, frame[1], frame[2], function)
+            function = None
+        if held and not is_error:
+            yield from held
+            held = []
+        if text.startswith("___") and _PYTEST_HEADER.match(text):
+            inside = reported = True
+            yield line._replace(text=f"{HEADER}:")
+        elif frame:
+            if frame[3]:
+                yield _python_line(line, frame[1], frame[2], frame[3])
+        elif is_error or line.text.startswith(">   "):
+            held += [line._replace(text=text[1:].strip())] if text[1:].strip() else []
+        elif inside and line.text.startswith("    ") and not text.startswith('File "'):
+            definition = _DEFINITION.match(text)
+            function = definition[1] if definition else function
+        elif not (reported and _PYTEST_SUMMARY.match(text)):
+            inside = inside and not (_PYTEST_END.match(text) or text == f"{HEADER}:")
+            yield line._replace(text=text)
+    yield from held
