@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measure import TVMDOCTOR, machine, side_by_side
-from tvmdoctor.checks.logs.index import Index
+from tvmdoctor.checks.logs.scan.index import Index
 from tvmdoctor.kb.base import KnowledgeBase
 
 SMALL_LOG = Path(__file__).parents[1] / "examples" / "record-file-damaged.log"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, diagnose_files
-from tvmdoctor.checks.logs.sources import SOURCE_CODE, OnProgress
+from tvmdoctor.checks.logs.input.sources import SOURCE_CODE, OnProgress
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import Releases

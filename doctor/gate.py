@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from tvmdoctor.checks.logs.documents import readings
+from tvmdoctor.checks.logs.input.documents import readings
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError, did_you_mean
 from tvmdoctor.kb.results import SEVERITIES, Finding, Ignored, Report

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from tvmdoctor.checks.environment.own_output import diagnose_own_output
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
+from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.results import Evidence, Observation, Unexplained
 from tvmdoctor.reproducer.experiment import Experiment
 from tvmdoctor.reproducer.launcher import Outcome
 
 _STACK_DUMP = re.compile(r"^Timeout \(\d+:\d\d:\d\d[.\d]*\)!$", re.MULTILINE)
-_TVM_FRAME = re.compile(r'File "[^"]*[/\\](tvm[/\\][^"]*)", line (\d+) in (\w+)')
 # What a stage was doing, and a fault of the install that breaks it.
 _BROKEN_BY = (
     ("reading the target|building the kernel|rebuilding", "runtime-only-library"),
@@ -153,10 +153,13 @@ def _hang(outcome: Outcome) -> Observation:
     }
     rule = "import-hangs" if outcome.stage == "import" else "stage-hangs"
     seen = _observe(rule, outcome, outcome.detail, values)
-    # The main thread's stack comes last, with its innermost frame first.
-    stack = _STACK_DUMP.split(outcome.output)[-1].rpartition("Thread 0x")[2]
-    if frame := _TVM_FRAME.search(stack):
-        seen.evidence.append(Evidence(None, None, "It waits in {}:{}, {}".format(*frame.groups())))
+    dumps = _STACK_DUMP.split(outcome.output)[1:]
+    stacks = parse_tracebacks(dumps[-1]) if dumps else []
+    for frame in reversed(stacks[-1] if stacks else []):
+        if frame.file and (file := re.search(r".*/(tvm/.*)", frame.file)):
+            place = f"{file[1]}:{frame.line}, {frame.function}"
+            seen.evidence.append(Evidence(None, None, f"It waits in {place}"))
+            break
     return seen
 
 

@@ -6,19 +6,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from tvmdoctor.checks.logs import sampling
-from tvmdoctor.checks.logs.resolution import Resolution
-from tvmdoctor.checks.logs.scanner import Scanner
-from tvmdoctor.checks.logs.sources import STANDARD_INPUT as STANDARD_INPUT
-from tvmdoctor.checks.logs.sources import (
+from tvmdoctor.checks.logs.input.sources import STANDARD_INPUT as STANDARD_INPUT
+from tvmdoctor.checks.logs.input.sources import (
     EmptyLog,
-    Intake,
+    LogReader,
     NotALog,
     Notes,
     OnProgress,
     read_log,
     read_output,
 )
+from tvmdoctor.checks.logs.resolution import Resolution, add_guesses
+from tvmdoctor.checks.logs.scan import sampling
+from tvmdoctor.checks.logs.scan.scanner import Scanner
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Results
@@ -30,7 +30,7 @@ def diagnose_text(
     """With `from_tvm` the text is known to be TVM's, whether or not it shows that."""
     scanner, notes = Scanner(kb), Notes()
     with contextlib.suppress(NotALog):
-        for source in Intake(name, notes).sources(io.BytesIO(text.encode(errors="replace"))):
+        for source in LogReader(name, notes).sources(io.BytesIO(text.encode(errors="replace"))):
             scanner.scan(source)
     return _resolve(scanner, notes, [name], from_tvm)
 
@@ -100,8 +100,6 @@ def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -
     resolution = Resolution(scanner, from_tvm)
     unexplained = resolution.unexplained()
     if unexplained:
-        from tvmdoctor.checks.logs.guesses import add_guesses
-
         add_guesses(unexplained, scanner.index)
     if scanner.sampler.has_too_many_kinds:
         notes.add(

@@ -2,22 +2,32 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tvmdoctor.checks.logs.events import Kind
-from tvmdoctor.checks.logs.incidents import Incident, Passage
-from tvmdoctor.checks.logs.index import TVM_SIGN, Index, Sought, scan
-from tvmdoctor.checks.logs.lines import excerpt
+from tvmdoctor.checks.logs.incidents import ERROR_KINDS, Incident, Kind, Passage
+from tvmdoctor.checks.logs.input.lines import (
+    COMPARED_LENGTH,
+    LONGEST_EVIDENCE,
+    excerpt,
+    without_digits,
+)
+from tvmdoctor.checks.logs.scan.index import TVM_SIGN, Index, Pattern, scan
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.lookups import lookup_named
 from tvmdoctor.kb.patterns import compiled
+from tvmdoctor.kb.results import Quotation
 from tvmdoctor.kb.rule import Match
+from tvmdoctor.kb.text import shorten
 
 _FORMAT_FIELD = re.compile(r"%[sdr]|\{\w*\}|\{[\w.\[\]]+\}")
+_QUOTED_HEAD, _QUOTED_TAIL = 20, 40
+_ANNOUNCEMENT = re.compile(r"Error in (?:building|running):$")
+_TRIAL_RESULT = re.compile(r"GFLOPS: [\d.]+/[\d.]+\s+result: |error_type:\w+Error")
 
 
-class Claim(NamedTuple):
+class RuleMatch(NamedTuple):
     """A match that holds in its surroundings."""
 
     rule: str
@@ -36,43 +46,45 @@ class Matcher:
         self._searches: dict[tuple[str, int], Any] = {}
         self._places: dict[tuple[str, range], list[int]] = {}
 
-    def sought_in(self, lines: list[int]) -> list[tuple[int, int, Any]]:
+    def patterns_in(self, lines: list[int]) -> list[tuple[int, int, Any]]:
         """Return (line, pattern id, match) for the patterns that these lines match."""
         texts = [self._passage.lines[line].text.encode(errors="replace") for line in lines]
         pairs: set[tuple[int, int]] = set()
         place, end = -1, 0
-        for literal, offset in sorted(scan(self._index.database, b"\n".join(texts)), key=_offset):
+        for literal, offset in sorted(
+            scan(self._index.database, b"\n".join(texts)), key=itemgetter(1)
+        ):
             while offset > end:
                 place += 1
                 end += len(texts[place]) + 1
-            pairs.update((lines[place], sought) for sought in self._index.users[literal])
+            pairs.update((lines[place], pattern_id) for pattern_id in self._index.users[literal])
         return [
-            (line, sought, found)
-            for line, sought in sorted(pairs)
-            if self._index.sought[sought].role != "error"
-            and (found := self._search(self._index.sought[sought].pattern, line))
+            (line, pattern_id, found)
+            for line, pattern_id in sorted(pairs)
+            if self._index.patterns[pattern_id].role != "error"
+            and (found := self._search(self._index.patterns[pattern_id].regex, line))
         ]
 
-    def claims(self, matches: Iterable[tuple[int, Sought, Any]]) -> list[Claim]:
-        claims = [claim for match in matches if (claim := self._claim(*match))]
+    def rule_matches(self, lines: Iterable[tuple[int, Pattern, Any]]) -> list[RuleMatch]:
+        matches = [match for line in lines if (match := self._rule_match(*line))]
         # A message is better evidence than the source line that raised it.
-        printed = {claim.rule for claim in claims if not self._is_source(claim.line)}
-        return [c for c in claims if c.rule not in printed or not self._is_source(c.line)]
+        printed = {match.rule for match in matches if not self._is_source(match.line)}
+        return [c for c in matches if c.rule not in printed or not self._is_source(c.line)]
 
-    def _claim(self, line: int, sought: Sought, found: Any) -> Claim | None:
-        passage, match = self._passage, self._kb[sought.rule].match[sought.match]
+    def _rule_match(self, line: int, pattern: Pattern, found: Any) -> RuleMatch | None:
+        passage, clause = self._passage, self._kb[pattern.rule].match[pattern.match]
         scope, incident = passage.scope(line), passage.incident_at[line]
-        if any(self._nearest(pattern, line, scope) for pattern in match.unless):
+        if any(self._nearest(pattern, line, scope) for pattern in clause.unless):
             return None
-        required = [self._nearest(pattern, line, scope) for pattern in match.near]
-        frame = self._frame(match.frame, incident) if match.frame else None
-        if not all(required) or (match.frame and not frame):
+        required = [self._nearest(pattern, line, scope) for pattern in clause.near]
+        frame = self._frame(clause.frame, incident) if clause.frame else None
+        if not all(required) or (clause.frame and not frame):
             return None
-        optional = [self._nearest(pattern, line, scope) for pattern in match.capture]
+        optional = [self._nearest(pattern, line, scope) for pattern in clause.capture]
         values: dict[str, str] = {}
         for at, other in filter(None, [*optional, frame, *required, (line, found)]):
             values |= self._captured(at, other)
-        looked_up = look_up(match, values | match.values)
+        looked_up = look_up(clause, values | clause.values)
         if looked_up is None:
             return None
         shown = dict(filter(None, [(line, found), *required]))
@@ -84,16 +96,16 @@ class Matcher:
             )
             for at, other in shown.items()
         ]
-        conditions = len(match.near) + len(match.anywhere) + bool(match.frame)
-        weight = min(sought.strength, 60) + 40 * conditions + 20 * (match.wording == "tvm")
+        conditions = len(clause.near) + len(clause.anywhere) + bool(clause.frame)
+        weight = min(pattern.strength, 60) + 40 * conditions + 20 * (clause.wording == "tvm")
         # In a chain of exceptions, the first is the cause of the rest.
         weight += 1000 * sum(link > line for link in incident.links) if incident else 0
         shows_tvm = None
-        if incident and incident.has_python_frames and match.wording == "generic":
+        if incident and incident.has_python_frames and clause.wording == "generic":
             shows_tvm = bool(self._nearest(TVM_SIGN, line, scope))
-        is_error = passage.events[line].kind in (Kind.EXCEPTION, Kind.ERROR, Kind.AFTERMATH)
-        return Claim(
-            sought.rule, sought.match, line, looked_up, evidence, weight, shows_tvm, is_error
+        is_error = passage.events[line].kind in ERROR_KINDS
+        return RuleMatch(
+            pattern.rule, pattern.match, line, looked_up, evidence, weight, shows_tvm, is_error
         )
 
     def _captured(self, line: int, found: Any) -> dict[str, str]:
@@ -129,12 +141,93 @@ class Matcher:
         return None
 
 
-def _offset(hit: tuple[int, int]) -> int:
-    return hit[1]
-
-
 def look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:
     if not match.lookup:
         return values
     added = lookup_named(match.lookup)(values)
     return None if added is None else values | added
+
+
+class ErrorLine(NamedTuple):
+    """What to show if no rule explains the incident."""
+
+    lines: list[int]  # The telling line and, outside a traceback, its repeats.
+    number: int
+    text: str
+    frame: str | None
+    surroundings: str
+    is_aftermath: bool  # It says only that something failed, so any other error outranks it.
+
+
+class Episode(NamedTuple):
+    """What is kept of an incident, or of a lone matching line, once its passage is gone."""
+
+    file: str
+    matches: list[RuleMatch]
+    # The failure that remains once the errors up to a line are known to be harmless; -1: none are.
+    failures: dict[int, ErrorLine]
+    is_one_failure: bool  # A traceback counts once, however many of its lines match.
+    is_trial: bool  # It is the result of one tuning trial.
+    # The lines that this episode counts, with their situations. Another chunk counts the others.
+    owned: dict[int, Hashable]
+
+
+def failures_of(
+    passage: Passage, incident: Incident, matches: list[RuleMatch]
+) -> dict[int, ErrorLine]:
+    failures = {}
+    marks = sorted({match.line for match in matches if match.on_error_line})
+    for after in [-1, *marks[:10], *marks[-10:]]:
+        # Python reports an exception in a destructor and carries on: the heading covers all of it.
+        if after >= 0 and passage.lines[after].text.startswith("Exception ignored"):
+            continue
+        line = passage.telling_line(incident, after)
+        if line is None:
+            continue
+        text, frame = passage.lines[line].text, passage.innermost_tvm_frame(incident)
+        repeats = [i for i in incident.errors if shape(passage.lines[i].text) == shape(text)]
+        failures[after] = ErrorLine(
+            lines=[line] if incident.has_exception or not repeats else repeats,
+            number=passage.lines[line].number,
+            text=excerpt(passage.message(line)),
+            frame=frame and shorten(frame, LONGEST_EVIDENCE),
+            surroundings=passage.surroundings(line),
+            is_aftermath=passage.events[line].kind in (Kind.AFTERMATH, Kind.HEADER),
+        )
+    return failures
+
+
+def is_trial(passage: Passage, start: int) -> bool:
+    """MetaSchedule announces a trial's error a line or two above it; the others on its line."""
+    above = passage.lines[max(0, start - 2) : start]
+    is_announced = any(_ANNOUNCEMENT.search(line.text[-60:]) for line in above)
+    if is_announced or _TRIAL_RESULT.search(passage.lines[start].text, 0, 400):
+        return True
+    # AutoTVM then prints the start of the error's own message: a native backtrace.
+    previous = passage.incident_at[start - 1] if start else None
+    kinds = [event.kind for event in passage.events[start : start + 2]]
+    is_echo = kinds == [Kind.HEADER, Kind.NATIVE_FRAME]
+    return bool(previous and is_echo and _TRIAL_RESULT.search(passage.lines[previous.start].text))
+
+
+def quote(file: str, passage: Passage, span: range) -> Quotation:
+    incident = passage.incident_at[span[0]]
+    indents = dict.fromkeys(incident.source, "    ") if incident else {}
+    indents |= dict.fromkeys(incident.frames, "  ") if incident else {}
+    lines = [
+        indents.get(index, "") + shorten(passage.lines[index].text, LONGEST_EVIDENCE)
+        for index in span
+    ]
+    shown = {*span[:_QUOTED_HEAD], *span[-_QUOTED_TAIL:]}
+    if len(lines) > _QUOTED_HEAD + _QUOTED_TAIL:
+        gap = f"[{len(lines) - _QUOTED_HEAD - _QUOTED_TAIL} lines left out]"
+        lines = [*lines[:_QUOTED_HEAD], gap, *lines[-_QUOTED_TAIL:]]
+    first, last = passage.lines[span[0]], passage.lines[span[-1]]
+    return Quotation(
+        file, range(first.number, last.number + 1), lines, [*map(passage.surroundings, shown)]
+    )
+
+
+def shape(text: str) -> str:
+    """What the repeats of a message have in common."""
+    return without_digits(text[:COMPARED_LENGTH])

@@ -1,27 +1,33 @@
-"""With the whole log read: which claims stand, what stays unexplained, and how often."""
+"""With the whole log read: which matches stand, what stays unexplained, and how often."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tvmdoctor.checks.logs.cases import Case, Failure, shape
-from tvmdoctor.checks.logs.index import GOOD_TRIAL, RELATIVE_SIGN, TVM_SIGN
-from tvmdoctor.checks.logs.matching import Claim
-from tvmdoctor.checks.logs.scanner import Scanner
+from tvmdoctor.checks.logs.matching import ErrorLine, Episode, RuleMatch, shape
+from tvmdoctor.checks.logs.scan.index import GOOD_TRIAL, RELATIVE_SIGN, TVM_SIGN, Index
+from tvmdoctor.checks.logs.scan.scanner import Scanner
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Confidence, Evidence, Observation, Severity, Unexplained
 from tvmdoctor.kb.rule import Match
 
 NO_RESULTS = "all-trials-fail"
 _MOST_EVIDENCE = 6
+MOST_GUESSES = 2
+_GUESSED_ERRORS = 20
+_NOISE = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[[^\]]{0,40}\]")
+_WORD = re.compile(r"[a-z_]{3,}")
+_COMMON = frozenset("the and for not with that this has was are but check failed error".split())
 
 
 class Resolution:
     def __init__(self, scanner: Scanner, from_tvm: bool) -> None:
         self._scanner, self._kb, self._from_tvm = scanner, scanner.kb, from_tvm
-        self._signs = {scanner.index.sought[i].pattern: found for i, found in scanner.signs.items()}
-        claims = [self._standing(case.claims) for case in scanner.cases]
+        self._signs = {scanner.index.patterns[i].regex: found for i, found in scanner.signs.items()}
+        matches = [self._standing(episode.matches) for episode in scanner.episodes]
         self._shows_tvm = TVM_SIGN in self._signs or any(
-            self._match(claim).wording == "tvm" for group in claims for claim in group
+            self._clause(match).wording == "tvm" for group in matches for match in group
         )
         self._observations: dict[tuple[object, ...], Observation] = {}
         self._unexplained: dict[str, Unexplained] = {}
@@ -31,13 +37,13 @@ class Resolution:
         self.surroundings: list[str] = []  # Of the lines that are quoted.
         self.reached: set[tuple[str, int]] = set()  # (rule, the place of the match)
         tuning_works = GOOD_TRIAL in self._signs and not any(
-            claim.rule == NO_RESULTS for group in claims for claim in group
+            match.rule == NO_RESULTS for group in matches for match in group
         )
-        for case, standing in zip(scanner.cases, claims, strict=True):
-            winners, is_harmless = self._winners(standing), tuning_works and case.is_trial
-            self._observe(case, winners, is_harmless)
-            if not is_harmless and (failure := self._remaining_failure(case, winners)):
-                self._leave_unexplained(case, failure)
+        for episode, standing in zip(scanner.episodes, matches, strict=True):
+            winners, is_harmless = self._winners(standing), tuning_works and episode.is_trial
+            self._observe(episode, winners, is_harmless)
+            if not is_harmless and (failure := self._remaining_failure(episode, winners)):
+                self._leave_unexplained(episode, failure)
 
     def observations(self) -> list[Observation]:
         for seen in self._observations.values():
@@ -54,105 +60,129 @@ class Resolution:
     def releases(self) -> Releases:
         """The releases that can have printed the log. Signs that conflict prove nothing."""
         inferred = stated = ANY_RELEASE
-        for sought, values in self._scanner.signs.items():
-            sign = self._scanner.index.sought[sought]
+        for pattern_id, values in self._scanner.signs.items():
+            sign = self._scanner.index.patterns[pattern_id]
             if sign.role == "release":
                 inferred = inferred.within(Releases.parse(sign.tvm))
                 stated = stated.within(Releases.of_version(values.get("version")))
         return next((r for r in (inferred.within(stated), inferred) if not r.empty), ANY_RELEASE)
 
-    def _match(self, claim: Claim) -> Match:
-        return self._kb[claim.rule].match[claim.place]
+    def _clause(self, match: RuleMatch) -> Match:
+        return self._kb[match.rule].match[match.place]
 
-    def _severity(self, claim: Claim) -> Severity:
-        return self._match(claim).severity or self._kb[claim.rule].severity
+    def _severity(self, match: RuleMatch) -> Severity:
+        return self._clause(match).severity or self._kb[match.rule].severity
 
-    def _confidence(self, claim: Claim) -> Confidence:
-        match = self._match(claim)
+    def _confidence(self, match: RuleMatch) -> Confidence:
+        clause = self._clause(match)
         if RELATIVE_SIGN in self._signs and TVM_SIGN not in self._signs and not self._from_tvm:
             return "possible"
-        shows_tvm = self._shows_tvm if claim.shows_tvm is None else claim.shows_tvm
-        is_tvms = match.wording == "tvm" or shows_tvm or self._from_tvm
-        return match.confidence if is_tvms else "possible"
+        shows_tvm = self._shows_tvm if match.shows_tvm is None else match.shows_tvm
+        is_tvms = clause.wording == "tvm" or shows_tvm or self._from_tvm
+        return clause.confidence if is_tvms else "possible"
 
-    def _standing(self, claims: list[Claim]) -> list[Claim]:
+    def _standing(self, matches: list[RuleMatch]) -> list[RuleMatch]:
         return [
-            claim
-            for claim in claims
-            if all(pattern in self._signs for pattern in self._match(claim).anywhere)
-            and not any(pattern in self._signs for pattern in self._match(claim).nowhere)
+            match
+            for match in matches
+            if all(pattern in self._signs for pattern in self._clause(match).anywhere)
+            and not any(pattern in self._signs for pattern in self._clause(match).nowhere)
         ]
 
-    def _winners(self, claims: list[Claim]) -> list[Claim]:
-        overridden = {other for claim in claims for other in self._kb[claim.rule].overrides}
-        claims = [claim for claim in claims if claim.rule not in overridden] or claims
-        specific = [claim for claim in claims if not self._kb[claim.rule].vague]
-        taken = {claim.line for claim in specific}
+    def _winners(self, matches: list[RuleMatch]) -> list[RuleMatch]:
+        overridden = {other for match in matches for other in self._kb[match.rule].overrides}
+        matches = [match for match in matches if match.rule not in overridden] or matches
+        specific = [match for match in matches if not self._kb[match.rule].vague]
+        taken = {match.line for match in specific}
         errors = {self._confidence(c) for c in specific if self._severity(c) == "error"}
         return specific + [
-            claim
-            for claim in claims
-            if self._kb[claim.rule].vague
-            and not errors & {"likely", self._confidence(claim)}
-            and (errors or claim.line not in taken)
+            match
+            for match in matches
+            if self._kb[match.rule].vague
+            and not errors & {"likely", self._confidence(match)}
+            and (errors or match.line not in taken)
         ]
 
-    def _observe(self, case: Case, claims: list[Claim], is_harmless: bool) -> None:
-        groups: dict[tuple[object, ...], list[Claim]] = {}
-        ranked = sorted(claims, key=lambda c: (self._confidence(c) == "possible", -c.weight))
-        for claim in ranked:
-            self.reached.add((claim.rule, claim.place))
-            subject = [claim.values.get(name) for name in self._kb[claim.rule].distinct_by]
-            groups.setdefault((claim.rule, *subject), []).append(claim)
+    def _observe(self, episode: Episode, matches: list[RuleMatch], is_harmless: bool) -> None:
+        groups: dict[tuple[object, ...], list[RuleMatch]] = {}
+        ranked = sorted(matches, key=lambda c: (self._confidence(c) == "possible", -c.weight))
+        for match in ranked:
+            self.reached.add((match.rule, match.place))
+            subject = [match.values.get(name) for name in self._kb[match.rule].distinct_by]
+            groups.setdefault((match.rule, *subject), []).append(match)
         for subject_key, group in groups.items():
             best = group[0]
-            lines = [claim.line for claim in group if claim.place == best.place]
+            lines = [match.line for match in group if match.place == best.place]
             lines = [
-                line for line in lines[: 1 if case.is_one_failure else None] if line in case.owned
+                line
+                for line in lines[: 1 if episode.is_one_failure else None]
+                if line in episode.owned
             ]
             if not lines:
                 continue
-            match = self._match(best)
-            values = {k: v for pattern in match.anywhere for k, v in self._signs[pattern].items()}
+            clause = self._clause(best)
+            values = {k: v for pattern in clause.anywhere for k, v in self._signs[pattern].items()}
             fresh = Observation(
                 rule=best.rule,
                 confidence=self._confidence(best),
                 values=values | best.values,
-                severity="info" if is_harmless else match.severity,
+                severity="info" if is_harmless else clause.severity,
                 weight=best.weight,
             )
             key = (*subject_key, best.place, fresh.confidence, is_harmless)
             seen = self._observations.setdefault(key, fresh)
             known = Counter(shape(line.text) for line in seen.evidence)
-            for number, text, surroundings in (line for claim in group for line in claim.evidence):
+            for number, text, surroundings in (line for match in group for line in match.evidence):
                 if len(seen.evidence) < _MOST_EVIDENCE and not known[shape(text)]:
                     known[shape(text)] += 1
-                    seen.evidence.append(Evidence(case.file, number, text))
+                    seen.evidence.append(Evidence(episode.file, number, text))
                     self.surroundings.append(surroundings)
-            self._count(seen, case, lines)
+            self._count(seen, episode, lines)
 
-    def _remaining_failure(self, case: Case, claims: list[Claim]) -> Failure | None:
-        if any(self._severity(claim) == "error" for claim in claims):
+    def _remaining_failure(self, episode: Episode, matches: list[RuleMatch]) -> ErrorLine | None:
+        if any(self._severity(match) == "error" for match in matches):
             return None
         # A warning or a harmless line explains itself and what led to it, not what follows.
-        return case.failures.get(max((c.line for c in claims if c.on_error_line), default=-1))
+        return episode.failures.get(max((c.line for c in matches if c.on_error_line), default=-1))
 
-    def _leave_unexplained(self, case: Case, failure: Failure) -> None:
-        lines = [line for line in failure.lines if line in case.owned]
+    def _leave_unexplained(self, episode: Episode, failure: ErrorLine) -> None:
+        lines = [line for line in failure.lines if line in episode.owned]
         if not lines:
             return
         key = shape(failure.text)
         fresh = Unexplained(
-            file=case.file, line=failure.number, text=failure.text, frame=failure.frame
+            file=episode.file, line=failure.number, text=failure.text, frame=failure.frame
         )
         self.surroundings += [] if key in self._unexplained else [failure.surroundings]
-        self._count(self._unexplained.setdefault(key, fresh), case, lines)
+        self._count(self._unexplained.setdefault(key, fresh), episode, lines)
         if failure.is_aftermath:
             self._aftermath.add(key)
 
-    def _count(self, result: object, case: Case, lines: Iterable[int]) -> None:
+    def _count(self, result: object, episode: Episode, lines: Iterable[int]) -> None:
         """A line that was read stands for its share of the unread ones in its situation."""
         totals, read = self._scanner.sampler.totals, self._scanner.read
-        shares = [totals[each] / read[each] if (each := case.owned[i]) else 1 for i in lines]
+        shares = [totals[each] / read[each] if (each := episode.owned[i]) else 1 for i in lines]
         self.has_estimates |= max(shares) > 1
         self._counts[id(result)] = self._counts.get(id(result), 0) + sum(shares)
+
+
+def add_guesses(errors: list[Unexplained], index: Index) -> None:
+    patterns = [
+        (pattern.rule, _words(_NOISE.sub(" ", pattern.regex)))
+        for pattern in index.patterns
+        if pattern.role == "rule"
+    ]
+    spread = Counter(word for _, words in patterns for word in words)
+    rarity = {word: math.log(1 + len(patterns) / count) for word, count in spread.items()}
+    for error in errors[:_GUESSED_ERRORS]:
+        message = _words(error.text)
+        scores: dict[str, float] = {}
+        for rule, words in patterns:
+            shared = sum(rarity[word] for word in words & message)
+            if len(words & message) >= 2 and shared >= 0.4 * sum(map(rarity.__getitem__, words)):
+                scores[rule] = max(scores.get(rule, 0), shared)
+        error.guesses = sorted(scores, key=lambda rule: (-scores[rule], rule))[:MOST_GUESSES]
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.lower())) - _COMMON

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tvmdoctor.checks.logs.lines import Line, read_lines
+from tvmdoctor.checks.logs.input.lines import Line, read_lines
 
 HEADER = "Traceback (most recent call last)"
 CHAIN = re.compile(r"During handling of the above exception|The above exception was the direct")
@@ -37,20 +37,23 @@ _THREAD = re.compile(r"(?:Current t|T)hread 0x|Stack \(most recent call first")
 
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?_*([^/.]+)|(\w+)/.*\.pyx$")
 # Source trees and libraries. The first that matches is the owner.
+_NATIVE_TREE = r"[\w.-]*/(?:src|3rdparty|build)/(?!.*\.py$)"  # Users name folders after these too.
 _OWNER_OF_FILE = {
-    "tilelang": r"\btilelang[\w.-]*/(?:3rdparty|src|build|tilelang|jit|engine|language)/|libtilelang",
+    "tilelang": rf"\btilelang(?:{_NATIVE_TREE}|/(?:3rdparty|tilelang|jit|engine|language)/)"
+    r"|libtilelang",
     "tvm-ffi": r"\b(?:tvm[_-]ffi|src/ffi|include/tvm/ffi)/|libtvm_ffi",
-    "tvm": r"\b(?:python|include)/(?:tvm|topi|nnvm|vta)/|^tvm/|libtvm|\btvm[\w.-]*/(?:src|3rdparty)/"
+    "tvm": rf"\b(?:python|include)/(?:tvm|topi|nnvm|vta)/|^tvm/|libtvm|\btvm{_NATIVE_TREE}"
     r"|/tvm/(?:_ffi|autotvm|auto_scheduler|contrib|driver|rela[xy]|rpc|runtime|te|tirx?|topi)/",
     "mlc-llm": r"\b(?:python/mlc_(?:llm|chat)|mlc-llm/(?:cpp|mlc_llm))/|libmlc_llm",
-    "python": r"/lib(?:64)?/python\d|/Lib/|^<frozen |libpython|\bpython[\d.]*$"
+    "python": r"/lib(?:64)?/python\d|^<frozen |libpython|\bpython[\d.]*$"
+    r"|(?i:^[a-z]:.*(?:python|conda|forge|envs/)[^/]*/lib/.*\.py$)"
     r"|(?:^|/)(?:Objects|Python|Modules|Include)/[\w/]+\.[ch]$",
 }
 # Native code is often built in a folder of any name, or has no file at all.
 _OWNER_OF_FUNCTION = {
     "tilelang": r"tvm::tl::",
-    "tvm-ffi": r"tvm::ffi::|TVMFFI",
-    "tvm": r"tvm::|TVM[A-Z]",
+    "tvm-ffi": r"tvm::ffi::|TVMFFI|tvm_ffi\.",
+    "tvm": r"tvm::|TVM[A-Z]|tvm\.",
     "mlc-llm": r"mlc::",
     "python": r"_?Py[A-Z_]",
 }

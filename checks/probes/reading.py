@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from tvmdoctor.checks.logs.documents import readings
+from tvmdoctor.checks.logs.input.documents import readings
 from tvmdoctor.checks.probes.child.plan import FORMAT
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.kb.errors import InputError

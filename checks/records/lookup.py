@@ -96,7 +96,7 @@ def _misses(log: Path) -> Iterator[Miss]:
 
 def _find_lines(log: Path, literal: str) -> Iterator[Evidence]:
     # Imported here, since `records check` has no logs and must start quickly.
-    from tvmdoctor.checks.logs.search import find_lines
+    from tvmdoctor.checks.logs.input.documents import find_lines
 
     return find_lines(log, literal)
 

@@ -8,9 +8,9 @@ import pytest
 from tests.support.environments import ERAS, interpreter
 from tests.support.logs import DAMAGED_RECORDS, NOTHING_TO_EXPORT, UNKNOWN, explain_bytes, rules
 from tests.support.team_rules import rule_text, team_kb
-from tvmdoctor.checks.logs import chunks
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
-from tvmdoctor.checks.logs.search import find_lines
+from tvmdoctor.checks.logs.input import chunks
+from tvmdoctor.checks.logs.input.documents import find_lines
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 
 PROGRESS = "[Task  1/25]  Current/Best:   91.20/  95.10 GFLOPS | Progress: (8/40) | 6.47 s\n"

@@ -6,8 +6,9 @@ import string
 import pytest
 
 from tests.support.logs import DAMAGED_RECORDS, UNKNOWN, explain_bytes
-from tvmdoctor.checks.logs import chunks, sampling
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
+from tvmdoctor.checks.logs.input import chunks
+from tvmdoctor.checks.logs.scan import sampling
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import conclude
 
@@ -43,7 +44,7 @@ def both_ways(kb, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(sampling, "ALWAYS_READ", 0)
             patch.setattr(chunks, "CHUNK_BYTES", 1 << 14)
-            patch.setattr("tvmdoctor.checks.logs.sources.BLOCK_BYTES", 1 << 14)
+            patch.setattr("tvmdoctor.checks.logs.input.sources.BLOCK_BYTES", 1 << 14)
             sampled, notes = answer(text, kb)
         assert set(sampled) == set(exact)
         assert sampled == exact or any("estimates" in note for note in notes)

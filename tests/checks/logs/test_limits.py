@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests.support.forms import FORMS, zipped
 from tests.support.logs import DAMAGED_RECORDS, UNKNOWN, explain_bytes, rules
-from tvmdoctor.checks.logs import limits
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
-from tvmdoctor.checks.logs.sources import Intake, Notes
+from tvmdoctor.checks.logs.input import limits
+from tvmdoctor.checks.logs.input.sources import LogReader, Notes
 from tvmdoctor.kb.errors import InputError
 
 LOG = DAMAGED_RECORDS.encode()
@@ -103,7 +103,7 @@ def test_a_damaged_container_gives_whole_lines_or_an_input_error(form, changes, 
     for place, byte in changes:
         data[place % len(data)] = byte
     try:
-        for source in Intake("log", Notes()).sources(io.BytesIO(data[:length])):
+        for source in LogReader("log", Notes()).sources(io.BytesIO(data[:length])):
             assert all(chunk.endswith((b"\n", b"\r")) for chunk in source.chunks)
     except InputError as error:
         assert str(error).startswith("log")

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tvmdoctor.checks.logs.index import Index
-from tvmdoctor.checks.logs.sieve import Sieve
+from tvmdoctor.checks.logs.scan.index import Index
+from tvmdoctor.checks.logs.scan.sieve import Sieve
 from tvmdoctor.kb.patterns import compiled, for_raw_lines
 
 

@@ -1,15 +1,15 @@
-"""Every pattern that is sought in a log, and a scanner for the literals that they need."""
+"""Every pattern that is looked for in a log, and a scanner for the literals that they need."""
 
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import hyperscan
 import msgspec
 
-from tvmdoctor.checks.logs import events
+from tvmdoctor.checks.logs import incidents
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.cache import cached
 from tvmdoctor.kb.patterns import required_literals
@@ -34,8 +34,8 @@ Role = Literal["rule", "error", "anywhere", "release", "pointer"]
 Hit = tuple[int, int]  # (trigger, the offset of its end)
 
 
-class Sought(msgspec.Struct, array_like=True):
-    pattern: str
+class Pattern(msgspec.Struct, array_like=True):
+    regex: str
     role: Role
     rule: str = ""
     match: int = 0  # Its place among the rule's matches.
@@ -44,7 +44,7 @@ class Sought(msgspec.Struct, array_like=True):
 
 
 class _Stored(msgspec.Struct, array_like=True):
-    sought: list[Sought]
+    patterns: list[Pattern]
     literals: list[str]
     users: list[list[int]]  # For each literal, the patterns that need it.
     database: bytes
@@ -52,11 +52,11 @@ class _Stored(msgspec.Struct, array_like=True):
 
 class Index:
     def __init__(self, kb: KnowledgeBase) -> None:
-        inputs = [__file__, events.__file__, hyperscan.__file__]
+        inputs = [__file__, incidents.__file__, hyperscan.__file__]
         stamp = kb.stamp + repr([os.stat(file).st_mtime_ns for file in inputs]).encode()
         packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
         stored = msgspec.msgpack.decode(packed, type=_Stored)
-        self.sought, self.literals, self.users = stored.sought, stored.literals, stored.users
+        self.patterns, self.literals, self.users = stored.patterns, stored.literals, stored.users
         self.database = _loaded(stored.database) or literal_database(dict(enumerate(self.literals)))
 
 
@@ -109,35 +109,32 @@ def _with_rare_ending(literal: str) -> str:
 
 
 def _build(kb: KnowledgeBase) -> bytes:
-    sought: list[Sought] = []
+    patterns: list[Pattern] = []
     users: dict[str, list[int]] = {}
 
-    def add(entry: Sought, literals: Sequence[str] = ()) -> None:
-        literals = literals or required_literals(entry.pattern)
+    def add(entry: Pattern, literals: Sequence[str] = ()) -> None:
+        literals = literals or required_literals(entry.regex)
         entry.strength = min(map(len, literals))
         for literal in literals:
-            users.setdefault(literal, []).append(len(sought))
-        sought.append(entry)
+            users.setdefault(literal, []).append(len(patterns))
+        patterns.append(entry)
 
     for rule in kb:
         for place, match in enumerate(rule.match):
-            add(Sought(match.text, "rule", rule.id, place))
-    for pattern in sorted(set(_log_wide_patterns(kb))):
-        add(Sought(pattern, "anywhere"))
+            add(Pattern(match.text, "rule", rule.id, place))
+    matches = [match for rule in kb for match in rule.match]
+    for pattern in sorted({p for match in matches for p in (*match.anywhere, *match.nowhere)}):
+        add(Pattern(pattern, "anywhere"))
     for sign in read_table("eras").get("signs", []):
-        add(Sought(sign["text"], "release", tvm=sign.get("tvm")))
-    for pattern, literals in events.ERROR_SIGNS:
-        add(Sought(pattern, "error"), literals)
+        add(Pattern(sign["text"], "release", tvm=sign.get("tvm")))
+    for pattern, literals in incidents.ERROR_SIGNS:
+        add(Pattern(pattern, "error"), literals)
     add(
-        Sought(TVM_SIGN, "anywhere"),
+        Pattern(TVM_SIGN, "anywhere"),
         (*_TVM_LITERALS, "nnvm", "compilation error:", "/lib0.o", "current/best:"),
     )
-    add(Sought(RELATIVE_SIGN, "anywhere"))
-    add(Sought(GOOD_TRIAL, "anywhere"))
-    add(Sought(POINTER, "pointer"))
+    add(Pattern(RELATIVE_SIGN, "anywhere"))
+    add(Pattern(GOOD_TRIAL, "anywhere"))
+    add(Pattern(POINTER, "pointer"))
     database = hyperscan.dumpb(literal_database(dict(enumerate(users))))
-    return msgspec.msgpack.encode(_Stored(sought, list(users), list(users.values()), database))
-
-
-def _log_wide_patterns(kb: KnowledgeBase) -> Iterable[str]:
-    return (p for rule in kb for match in rule.match for p in (*match.anywhere, *match.nowhere))
+    return msgspec.msgpack.encode(_Stored(patterns, list(users), list(users.values()), database))

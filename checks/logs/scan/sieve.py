@@ -9,8 +9,8 @@ from typing import Any
 
 import hyperscan
 
-from tvmdoctor.checks.logs.digits import DIGITS
-from tvmdoctor.checks.logs.index import Index, literal_database, scan, stored_database
+from tvmdoctor.checks.logs.input.lines import DIGITS
+from tvmdoctor.checks.logs.scan.index import Index, literal_database, scan, stored_database
 from tvmdoctor.kb.patterns import any_of, blind_to_digits, for_raw_lines
 
 # A literal that fires this often in vain, such as one in every progress line, is replaced by
@@ -46,7 +46,7 @@ class Sieve:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._databases = [index.database]
-        self._users = [*index.users, *([sought] for sought in range(len(index.sought)))]
+        self._users = [*index.users, *([pattern_id] for pattern_id in range(len(index.patterns)))]
         self._plans: dict[tuple[int, ...], Plan] = {}
         self._shapes: dict[bytes, tuple[tuple[int, ...], Any, _Outcomes]] = {}
         self._wasted: Counter[tuple[int, ...]] = Counter()
@@ -55,9 +55,9 @@ class Sieve:
         self._settled: set[int] = set()
         self._is_dense = False
 
-    def settle(self, sought: int) -> None:
+    def settle(self, pattern_id: int) -> None:
         """Stop looking for a pattern whose first match is all that matters."""
-        self._settled.add(sought)
+        self._settled.add(pattern_id)
         self._plans.clear()
         self._shapes.clear()
 
@@ -120,10 +120,10 @@ class Sieve:
         triggers = tuple(sorted({trigger for trigger, _ in scan(self._zeroed_literals, shape)}))
         match, outcomes = self._plans.get(triggers) or self._plan(triggers)
         most, least = (sorted(blind(shape) or ()) for blind in _blind_matchers(outcomes.patterns))
-        plan = (outcomes[tuple(most)], None) if most == least else ((), match)
+        ids, match = (outcomes[tuple(most)], None) if most == least else ((), match)
         if len(shape) < 1000:
-            self._shapes[shape] = *plan, outcomes
-        return *plan, outcomes
+            self._shapes[shape] = ids, match, outcomes
+        return ids, match, outcomes
 
     @functools.cached_property
     def _zeroed_literals(self) -> Any:
@@ -134,9 +134,9 @@ class Sieve:
     def _plan(self, triggers: tuple[int, ...]) -> Plan:
         if len(self._plans) > _MOST_PLANS:
             self._plans.clear()
-        users = {sought for trigger in triggers for sought in self._users[trigger]}
+        users = {pattern_id for trigger in triggers for pattern_id in self._users[trigger]}
         ids = tuple(sorted(users - self._settled))
-        patterns = tuple(self._index.sought[sought].pattern for sought in ids)
+        patterns = tuple(self._index.patterns[pattern_id].regex for pattern_id in ids)
         self._plans[triggers] = _matcher(patterns) if ids else None, _Outcomes(ids, patterns)
         return self._plans[triggers]
 
@@ -156,7 +156,9 @@ class Sieve:
 
     def _replace(self, noisy: set[int]) -> None:
         literals, replaced = self._index.literals, self._replaced | noisy
-        needed = {sought for trigger in replaced for sought in self._users[trigger]} - self._settled
+        needed = {
+            pattern_id for trigger in replaced for pattern_id in self._users[trigger]
+        } - self._settled
         if (replaced, needed) == (self._replaced, self._exact):
             return
         kept = {
@@ -164,19 +166,23 @@ class Sieve:
             for trigger, literal in enumerate(literals)
             if trigger not in replaced and not self._settled.issuperset(self._users[trigger])
         }
-        exact = {len(literals) + sought: self._pattern(sought) for sought in sorted(needed)}
+        exact = {
+            len(literals) + pattern_id: self._pattern(pattern_id) for pattern_id in sorted(needed)
+        }
         databases = [stored_database("literals", kept, literal_database)] if kept else []
         databases += [stored_database("patterns", exact, _pattern_database)] if exact else []
         self._databases, self._replaced, self._exact = databases, replaced, needed
 
-    def _pattern(self, sought: int) -> str:
+    def _pattern(self, pattern_id: int) -> str:
         """A cheaper pattern that matches wherever this one does."""
-        pattern = re.sub(r"\(\?P<\w+>", "(?:", for_raw_lines(self._index.sought[sought].pattern))
+        pattern = re.sub(
+            r"\(\?P<\w+>", "(?:", for_raw_lines(self._index.patterns[pattern_id].regex)
+        )
         return re.sub(r"(?<!\\)\{[01],\d{2,}\}", "*", pattern)
 
-    def _compiles(self, sought: int) -> bool:
+    def _compiles(self, pattern_id: int) -> bool:
         try:
-            _pattern_database({0: self._pattern(sought)})
+            _pattern_database({0: self._pattern(pattern_id)})
         except hyperscan.HyperscanError:
             return False
         return True

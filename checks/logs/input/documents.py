@@ -1,12 +1,25 @@
-"""A snapshot or a configuration, saved or pasted in any of the ways that a log may be."""
+"""Reading for the other checks: a snapshot or a configuration, and the lines with a phrase.
+
+Each may be saved or pasted in any of the ways that a log may be.
+"""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tvmdoctor.checks.logs.chunks import text_chunks
-from tvmdoctor.checks.logs.sources import HEAD_BYTES, EmptyLog, NotALog, Notes, read_log
+from tvmdoctor.checks.logs.input.chunks import text_chunks
+from tvmdoctor.checks.logs.input.lines import clean
+from tvmdoctor.checks.logs.input.sources import (
+    HEAD_BYTES,
+    STANDARD_INPUT,
+    EmptyLog,
+    NotALog,
+    Notes,
+    Source,
+    read_log,
+)
 from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.results import Evidence
 from tvmdoctor.kb.text import LARGEST_FILE, decode, unpaste
 
 _OVERWRITTEN = re.compile(r"(?m)^[^\n]*\r(?=[^\r\n])")
@@ -50,3 +63,28 @@ def _require_whole(notes: Notes) -> None:
     """Settings cut short, even to nothing, can still be valid, and would weaken the gate."""
     if notes.gaps:
         raise InputError(notes.gaps[0])
+
+
+def find_lines(path: Path, literal: str) -> Iterator[Evidence]:
+    """Yield the cleaned lines, whole. A pipe cannot be read again, so it gives none."""
+    if path == STANDARD_INPUT or not path.is_file():
+        return
+    try:
+        for source in read_log(path, Notes()):
+            yield from _lines_with(source, literal)
+    except NotALog:
+        return
+
+
+def _lines_with(source: Source, literal: str) -> Iterator[Evidence]:
+    number, needle = 1, literal.encode()
+    for chunk in source.chunks:
+        flat, position = chunk.replace(b"\r", b"\n"), 0
+        while (hit := flat.find(needle, position)) >= 0:
+            start, end = flat.rfind(b"\n", 0, hit) + 1, flat.index(b"\n", hit)
+            number += chunk.count(b"\n", position, end)
+            position = end
+            for text in clean(flat[start:end]):
+                if literal in text:
+                    yield Evidence(source.name, number, text.strip())
+        number += chunk.count(b"\n", position)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from tvmdoctor.checks.logs import limits
-from tvmdoctor.checks.logs.chunks import text_chunks
+from tvmdoctor.checks.logs.input import limits
+from tvmdoctor.checks.logs.input.chunks import text_chunks
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.text import detect_encoding
 
@@ -57,8 +57,8 @@ class Source(NamedTuple):
 class _Blocks(io.RawIOBase):
     """A stream whose start can be looked at, and that ends, with a note, where it is damaged."""
 
-    def __init__(self, name: str, file: IO[bytes], intake: "Intake", expanded: bool) -> None:
-        self._name, self._intake, self._expanded = name, intake, expanded
+    def __init__(self, name: str, file: IO[bytes], reader: "LogReader", expanded: bool) -> None:
+        self._name, self._reader, self._expanded = name, reader, expanded
         self._read: Callable[[int], bytes] | None = getattr(file, "read1", file.read)
         self.head = b""
         while len(self.head) < HEAD_BYTES and (block := self._next()):
@@ -82,11 +82,11 @@ class _Blocks(io.RawIOBase):
                 raise InputError(f"{self._name}: {error}") from None
             if isinstance(error, InputError | _TooLarge):
                 raise
-            self._intake.notes.add_gap(
+            self._reader.notes.add_gap(
                 f"{self._name} is damaged ({error}); it was read up to that point."
             )
             self._read, block = None, b""
-        self._intake.count(len(block), self._expanded)
+        self._reader.count(len(block), self._expanded)
         return block
 
 
@@ -94,7 +94,7 @@ class _TooLarge(Exception):
     pass
 
 
-class Intake:
+class LogReader:
     """Reads one input. Past a limit it stops, and says so in `notes`."""
 
     def __init__(
@@ -210,7 +210,7 @@ def read_log(
     if path == STANDARD_INPUT:
         if sys.stdin is None:
             raise InputError("standard input is closed")
-        yield from Intake("<stdin>", notes, on_progress, raw=raw).sources(sys.stdin.buffer)
+        yield from LogReader("<stdin>", notes, on_progress, raw=raw).sources(sys.stdin.buffer)
         return
     try:
         file = path.open("rb")
@@ -218,7 +218,7 @@ def read_log(
         raise InputError(f"{path}: {error.strerror or error}") from None
     with file:
         size = os.fstat(file.fileno()).st_size
-        yield from Intake(str(path), notes, on_progress, raw=raw).sources(file, size)
+        yield from LogReader(str(path), notes, on_progress, raw=raw).sources(file, size)
 
 
 def read_output(path: Path, name: str, notes: Notes) -> Iterator[Source]:

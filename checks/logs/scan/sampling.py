@@ -1,24 +1,26 @@
-"""What can change the verdict on a matching line, found without parsing its surroundings.
+"""Decides which matching lines are read in their context. The rest are only counted.
 
-Lines in the same situation get the same verdict, so only one of them has to be read.
+A week of tuning repeats a few messages millions of times. A line's situation is what can change
+the verdict on it, found without parsing its surroundings. One line of each situation is read.
 """
 
 import functools
 import re
-from bisect import bisect_left
+import sys
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import sub
 from typing import Any
 
-from tvmdoctor.checks.logs.digits import COMPARED_LENGTH, DIGITS
 from tvmdoctor.checks.logs.incidents import GAP
-from tvmdoctor.checks.logs.index import Index
-from tvmdoctor.checks.logs.lines import clean
+from tvmdoctor.checks.logs.input.lines import COMPARED_LENGTH, DIGITS, clean
 from tvmdoctor.checks.logs.matching import look_up
-from tvmdoctor.checks.logs.passages import MARGIN_BYTES
+from tvmdoctor.checks.logs.scan.index import Index
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import any_of, compiled, for_raw_lines
 
+MARGIN_BYTES = 256 << 10  # How far a traceback is followed each way.
 _NEAR_BYTES = 4000  # Holds GAP lines.
 _FRAME_BYTES = 600  # A message follows its last frame this closely.
 _MOST_BETWEEN = 3
@@ -27,18 +29,25 @@ _FRAME = re.compile(rb"File [^\n]*|tvm::[^\n]*|\[bt\] [^\n]*|\.py:\d+:[^\n]*")
 # More lines than one error can bridge. Blank ones do not count.
 _FAR = re.compile(rb"[^\n]*(?:\n+[^\n]+(?=\n)){%d}" % GAP)
 _ADDRESS_DIGITS = DIGITS + b"abcdef"
+ALWAYS_READ = 400  # The first matching lines, unless the input is large.
+LARGE_BYTES = 512 << 10
+WORDINGS_PER_TYPE = 12  # Read for the sake of varied evidence.
+MOST_SITUATIONS_PER_TYPE = 5000
+MOST_SITUATIONS = 20_000
+MOST_UNKNOWN_KINDS = 1000
+_PAST_A_LIMIT = "past a limit"
 
 
 class LineType:
     """Lines that the same patterns match, and what the rules of those patterns ask about."""
 
     def __init__(self, ids: Sequence[int], index: Index, kb: KnowledgeBase) -> None:
-        sought = [index.sought[number] for number in ids]
-        rules = [(kb[each.rule], kb[each.rule].match[each.match]) for each in sought if each.rule]
+        patterns = [index.patterns[number] for number in ids]
+        rules = [(kb[each.rule], kb[each.rule].match[each.match]) for each in patterns if each.rule]
         self.has_rule = bool(rules)
-        self.is_error = len(rules) < len(sought)
+        self.is_error = len(rules) < len(patterns)
         self.needs_frames = self.is_error or any(m.frame or m.wording != "tvm" for _, m in rules)
-        self.is_header = any(each.pattern.startswith("Traceback") for each in sought)
+        self.is_header = any(each.regex.startswith("Traceback") for each in patterns)
         # The rules whose verdict depends on the values in the line.
         self._choosy = [(rule, match) for rule, match in rules if match.lookup or rule.distinct_by]
         self.has_subject = bool(self._choosy) or not rules
@@ -116,7 +125,14 @@ def _are_apart(data: bytes, low: int, high: int, upper: LineType, lower: LineTyp
         return high - low > MARGIN_BYTES  # The message goes on below, across any prose.
     if high - low > _NEAR_BYTES:
         return True
-    return (upper.is_error or lower.is_error) and bool(_FAR.match(data, low, high))
+    return (upper.is_error or lower.is_error) and _is_far(data, low, high)
+
+
+def _is_far(data: bytes, low: int, high: int) -> bool:
+    """Counting is much faster than the pattern, which only blank lines need."""
+    if data.count(b"\n", low, high) <= GAP:
+        return False
+    return data.find(b"\n\n", low, high) < 0 or bool(_FAR.match(data, low, high))
 
 
 def _has_frame(text: bytes) -> bool:
@@ -140,21 +156,23 @@ def _watched_marks(
     hits = _hits(data, watched, windows.values())
     for place, (low, high) in windows.items():
         start, end = starts[place], base + lines[place][1]
+        first, last = max(0, place - _MOST_BETWEEN), min(len(starts), place + _MOST_BETWEEN + 1)
         mark = []
         for pattern, offsets in hits.items():
             if pattern not in lines[place][2].watched:
                 continue
-            first, last = bisect_left(offsets, start), bisect_left(offsets, end + 1)
-            if first < last:
+            at = bisect_left(offsets, start)
+            above, below = offsets[at - 1], offsets[at]
+            if below <= end:
                 mark.append((pattern, 0, False))
                 continue
-            for offset in offsets[max(0, first - 1) : first + 1]:
-                # Another error in between may be the one that the pattern belongs to.
-                between = bisect_left(starts, offset + 1) - place - (offset > start) or 1
-                if low <= offset < high:
-                    side = max(-_MOST_BETWEEN, min(between, _MOST_BETWEEN))
-                    is_far = bool(_FAR.match(data, min(offset, end), max(offset, start)))
-                    mark.append((pattern, side * 2 + (offset > start), is_far))
+            # Another error in between may be the one that the pattern belongs to.
+            if above >= low:
+                side = bisect_right(starts, above, first, place) - place - 1
+                mark.append((pattern, side, _is_far(data, above, start)))
+            if below < high:
+                side = bisect_right(starts, below, place, last) - place
+                mark.append((pattern, side, _is_far(data, end, below)))
         if mark:
             yield place, tuple(mark)
 
@@ -170,6 +188,7 @@ def _window(lines: list[MatchingLine], place: int, base: int) -> tuple[int, int]
 def _hits(
     data: bytes, patterns: tuple[str, ...], windows: Iterable[tuple[int, int]]
 ) -> dict[str, list[int]]:
+    """Where each pattern ends in the windows, between two offsets that no window holds."""
     spans: list[list[int]] = []
     for low, high in sorted(windows):
         if spans and low <= spans[-1][1]:
@@ -182,7 +201,7 @@ def _hits(
         for place in _any_of(patterns)(text) or ():
             matches = compiled(_in_lines(patterns[place]).encode()).finditer(text)
             hits.setdefault(patterns[place], []).extend(low + each.end() - 1 for each in matches)
-    return dict(sorted(hits.items()))
+    return {pattern: [-1, *hits[pattern], sys.maxsize] for pattern in sorted(hits)}
 
 
 def _in_lines(pattern: str) -> str:
@@ -192,3 +211,62 @@ def _in_lines(pattern: str) -> str:
 @functools.lru_cache(64)
 def _any_of(patterns: tuple[str, ...]) -> Callable[[bytes], list[int] | None]:
     return any_of(map(_in_lines, patterns))
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self.totals: Counter[Situation] = Counter()
+        self.has_too_many_kinds = self.has_too_many_situations = False
+        self._situations: Counter[LineType] = Counter()
+        self._wordings: dict[LineType, set[bytes]] = {}
+        self._unknown_texts: set[object] = set()
+        self._allowance, self._size = ALWAYS_READ, 0
+
+    def pick(
+        self, flat: bytes, lines: list[MatchingLine], found: list[Situation]
+    ) -> dict[int, int]:
+        """Count the lines of a chunk. Return the ends of those to read, by their starts.
+
+        Past a limit, a line's entry in `found` is replaced by a less exact one.
+        """
+        self._size += len(flat)
+        places = set(range(min(len(lines), self._allowance if self._size < LARGE_BYTES else 0)))
+        self._allowance -= len(places)
+        counts = Counter(found)
+        if not counts.keys() <= self.totals.keys():
+            for place, situation in enumerate(found):
+                if situation not in self.totals:
+                    found[place] = situation = self._admitted(situation)
+                    if situation not in self.totals:
+                        self.totals[situation] = 0
+                        places.add(place)
+            counts = Counter(found)
+        self.totals.update(counts)
+        places.update(self._with_new_wordings(flat, lines[: 4 * WORDINGS_PER_TYPE]))
+        return {lines[place][0]: lines[place][1] for place in sorted(places)}
+
+    def _admitted(self, situation: Situation) -> Situation:
+        type, _, _, subject, _ = situation
+        if not type.has_rule and subject not in self._unknown_texts:
+            if len(self._unknown_texts) >= MOST_UNKNOWN_KINDS:
+                self.has_too_many_kinds = True
+                return type, None, None, None, _PAST_A_LIMIT
+            self._unknown_texts.add(subject)
+        known = self._situations[type]
+        if known >= MOST_SITUATIONS_PER_TYPE or (known and len(self.totals) >= MOST_SITUATIONS):
+            self.has_too_many_situations = True
+            rough = subject[0] if subject and type.has_rule else subject
+            return type, None, None, rough, _PAST_A_LIMIT
+        self._situations[type] += 1
+        return situation
+
+    def _with_new_wordings(self, flat: bytes, lines: list[MatchingLine]) -> list[int]:
+        places = []
+        for place, (start, end, type) in enumerate(lines):
+            known = self._wordings.setdefault(type, set())
+            if type.has_rule and len(known) < WORDINGS_PER_TYPE:
+                wording = flat[start:end][:COMPARED_LENGTH].translate(None, DIGITS)
+                if wording not in known:
+                    known.add(wording)
+                    places.append(place)
+        return places

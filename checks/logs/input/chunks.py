@@ -8,8 +8,7 @@ import codecs
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tvmdoctor.checks.logs import limits, powershell
-from tvmdoctor.checks.logs.json_logs import is_json_lines, is_notebook, unwrap_json_lines
+from tvmdoctor.checks.logs.input import formats, limits
 from tvmdoctor.kb.text import detect_encoding
 
 CHUNK_BYTES = 1 << 20
@@ -38,17 +37,15 @@ def text_chunks(
     if encoding != "utf_8":
         head = b"".join(_recoded([head], encoding))
         blocks = _recoded(blocks, encoding)
-    if is_notebook(name, head):
-        from tvmdoctor.checks.logs.notebooks import notebook_output
-
-        blocks = notebook_output(name, blocks)
+    if formats.is_notebook(name, head):
+        blocks = formats.notebook_output(name, blocks)
     elif b"\n" not in head and b"\r" in head and b"GFLOPS" not in head and b"%|" not in head:
         blocks = (re.sub(rb"\r\n?", b"\n", block) for block in blocks)  # Classic Mac line ends.
     chunks = _whole_lines(name, blocks, note)
-    if is_json_lines(head):
-        chunks = map(unwrap_json_lines, chunks)
-    if powershell.is_error_stream(head):
-        chunks = map(powershell.as_printed, chunks)
+    if formats.is_json_lines(head):
+        chunks = map(formats.unwrap_json_lines, chunks)
+    if formats.is_powershell(head):
+        chunks = map(formats.unwrap_powershell, chunks)
     return map(_cleaned, chunks)
 
 

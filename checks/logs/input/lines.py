@@ -22,11 +22,15 @@ _LABEL = rb" {0,4}\d{1,5}:(?= (?!tvm::|0x)|\r|$)"
 _LABELS = re.compile(rb"(?m)^%s" % _LABEL)
 _REPEATED_LABEL = re.compile(rb"(?m)^(%s)[^\r\n]*[\r\n]{1,2}\1" % _LABEL)
 # Progress bars leave the cursor at the end of the line, where the next message lands.
-_GLUED = re.compile(r"(?<=\d s)(?=[A-Z\[\d(])|(?<=/s\])(?=\S)|(?<=/it\])(?=\S)")
+_END_OF_PROGRESS_BAR = re.compile(r"(?<=\d s)(?=[A-Z\[\d(])|(?<=/s\])(?=\S)|(?<=/it\])(?=\S)")
 _ESCAPE = re.compile(r"\\{1,8}(?:r\\{1,4})?n|\\{1,8}(['\"])|\\\\")
 _ESCAPED_ERROR = re.compile(
     r"call last\):\\+(?:r\\+)?n|\\n +(?:File \\*\"|\[bt\])|\\n[\w.]{2,60}Error: "
 )
+DIGITS = b"0123456789"
+COMPARED_LENGTH = 400
+
+_NO_DIGITS = dict.fromkeys(DIGITS)
 
 
 class Line(NamedTuple):
@@ -62,7 +66,7 @@ def clean(raw: bytes) -> list[str]:
     if "\\" in text and _ESCAPED_ERROR.search(text):
         texts = _ESCAPE.sub(_unescaped, text).split("\n")
     elif "Progress: (" in text or "%|" in text:
-        texts = _GLUED.split(text)
+        texts = _END_OF_PROGRESS_BAR.split(text)
     else:
         texts = [text]
     return [stripped for text in texts if (stripped := text.rstrip())]
@@ -86,3 +90,7 @@ def excerpt(text: str, start: int = 0, end: int = 0) -> str:
 
 def _abbreviated(clutter: re.Match[str]) -> str:
     return f".../{clutter['name']}" if clutter["name"] else ""
+
+
+def without_digits(text: str) -> str:
+    return text.translate(_NO_DIGITS)

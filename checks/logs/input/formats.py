@@ -1,0 +1,130 @@
+"""Logs that another program wrapped: JSON lines, notebooks and PowerShell's error records."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from tvmdoctor.checks.logs.input import limits
+from tvmdoctor.kb.errors import InputError
+
+_MESSAGE_KEYS = re.compile(
+    r"(?i)log|msg|message|text|textPayload|line|output|event|stdout|stderr|err|error|data|body"
+    r"|exception|exc_info|exc_text|traceback|stack|stack_?trace|stack_info|record|jsonPayload"
+)
+_LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
+_NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat|nbformat_minor|metadata)"\s*:')
+_DEEPEST = 4
+# The closing quote is optional, so that an open string cannot make the search start over.
+_TOKEN = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?(\s{0,8}:)?|\n')
+_OUTPUT_KEYS = (b'"text"', b'"traceback"', b'"text/plain"')
+# PowerShell prints the program, the message, a position, and a category that quotes the message.
+_POWERSHELL_RECORD = re.compile(
+    rb"(?m)^\S{1,200} : (?P<message>(?:[^\n]{0,400}\n){1,20}?)"
+    rb"[^\r\n]{1,400}\r?\n(?:\+ [^\r\n]{1,400}\r?\n){2}"
+    rb" {0,4}\+ CategoryInfo +: (?:[^\r\n]{1,400}\r?\n){1,3}?"
+    rb" {0,4}\+ FullyQualifiedErrorId : NativeCommandError"
+)
+_WIDTHS = (80, 120)  # The console's defaults. A word that does not fit is cut at one less.
+_SHORTEST_WRAPPED = 60  # Less than the width: a first line has lost its program by then.
+
+
+def is_notebook(name: str, head: bytes) -> bool:
+    has_cells = b'"cell_type"' in head or b'"nbformat"' in head
+    return bool(_NOTEBOOK.match(head)) and (has_cells or name.endswith(".ipynb"))
+
+
+def is_json_lines(head: bytes) -> bool:
+    return any(_messages(_decoded(line)) for line in head.split(b"\n", 20)[:20])
+
+
+def unwrap_json_lines(chunk: bytes) -> bytes:
+    """Replace each object with its messages. Lines of any other kind stay as they are."""
+    return b"\n".join(map(_unwrapped, chunk.split(b"\n")))
+
+
+def _unwrapped(line: bytes) -> bytes:
+    entry = _decoded(line)
+    messages = _messages(entry)
+    if not messages:
+        return line
+    text = "\r".join(messages).replace("\n", "\r")
+    level = next((str(entry[key]).upper() for key in _LEVEL_KEYS if key in entry), "")
+    if level in ("ERROR", "CRITICAL", "FATAL") and not re.search("Traceback|Error|File ", text):
+        text = f"ERROR: {text}"
+    return text.encode(errors="replace")
+
+
+def _decoded(line: bytes) -> Any:
+    try:
+        return msgspec.json.decode(line) if line.startswith(b'{"') else None
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return None
+
+
+def _messages(entry: Any, depth: int = 0) -> list[str]:
+    if isinstance(entry, str):
+        return [entry]
+    if depth > _DEEPEST or not isinstance(entry, dict | list):
+        return []
+    if isinstance(entry, dict):
+        entry = [value for key, value in entry.items() if _MESSAGE_KEYS.fullmatch(key)]
+    return [message for value in entry for message in _messages(value, depth + 1)]
+
+
+def notebook_output(name: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Reads tokens, not a tree, so that a notebook that was cut short still gives its errors."""
+    data = bytearray()
+    for block in blocks:
+        data += block
+        if len(data) > limits.NOTEBOOK_BYTES:
+            raise InputError(
+                f"{name}: a notebook of over {limits.NOTEBOOK_BYTES >> 20} MB, which is the limit; "
+                "save the failing cell's output as text"
+            )
+    in_output = False
+    for token in _TOKEN.finditer(data):
+        if token[0] == b"\n":
+            yield b"\n"
+        elif token[1]:
+            in_output = token[0].startswith(_OUTPUT_KEYS)
+        elif in_output:
+            try:
+                text: str = json.loads(token[0].decode(errors="replace"), strict=False)
+            except ValueError:
+                text = token[0][1:].decode(errors="replace")
+            yield text.replace("\n", "\r").encode(errors="replace") + b"\r"
+
+
+def is_powershell(head: bytes) -> bool:
+    """Windows PowerShell 5 turns a program's redirected errors into records, and wraps them."""
+    return b"FullyQualifiedErrorId : NativeCommandError" in head
+
+
+def unwrap_powershell(chunk: bytes) -> bytes:
+    """A rejoined line keeps the number of its first part; the others are left blank."""
+    chunk = _POWERSHELL_RECORD.sub(_message, chunk)
+    lines: list[list[bytes]] = []
+    for part in chunk.replace(b"\r\n", b"\n").split(b"\n"):
+        if lines and _goes_on(lines[-1][-1], part):
+            lines[-1].append(part)
+        else:
+            lines.append([part])
+    return b"\n".join(b"".join(parts) + b"\n" * (len(parts) - 1) for parts in lines)
+
+
+def _message(record: re.Match[bytes]) -> bytes:
+    message = record["message"]
+    return message + b"\n" * (record[0].count(b"\n") - message.count(b"\n"))
+
+
+def _goes_on(part: bytes, following: bytes) -> bool:
+    if not (part.strip() and following.strip()):
+        return False
+    if len(part) + 1 in _WIDTHS and (part.endswith(b" ") or b" " not in part):
+        return True
+    word = following.partition(b" ")[0]
+    # A break between words keeps its blank.
+    return part.endswith(b" ") and bool(word) and len(part) + len(word) >= _SHORTEST_WRAPPED
