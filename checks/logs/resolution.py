@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tvmdoctor.checks.logs.matching import ErrorLine, Episode, RuleMatch, shape
+from tvmdoctor.checks.logs.matching import Episode, ErrorLine, RuleMatch, shape
 from tvmdoctor.checks.logs.scan.index import GOOD_TRIAL, RELATIVE_SIGN, TVM_SIGN, Index
 from tvmdoctor.checks.logs.scan.scanner import Scanner
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases

@@ -9,12 +9,7 @@ from tvmdoctor.kb.text import shorten
 
 LONGEST_EVIDENCE = 600
 _FIRST_SHOWN = 140  # Characters that fit in the two lines that a screen gives to evidence.
-_LEAD = 30  # Characters that stay before a match.
-# A timestamp, or the long path of a source file before its line number.
-_CLUTTER = re.compile(
-    r"(?:^|(?<= )(?=\[))\[?(?:\d{4}-\d\d-\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?\]?:? "
-    r"|(?<!\S)(?:[A-Z]:)?[/\\]\S{24,400}[/\\](?P<name>[\w.-]{1,80}\.\w{1,3}:\d+)"
-)
+_LEAD = 50  # The most characters that stay before a match.
 
 _PIECE = re.compile(rb"[^\r\n]+|\n")
 # A line's start that may be srun's rank.
@@ -78,18 +73,12 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 def excerpt(text: str, start: int = 0, end: int = 0) -> str:
     """Shorten a long line so that what matched, from `start` to `end`, shows early in it."""
-    if len(text) <= _FIRST_SHOWN:
-        return text
-    before, after = (_CLUTTER.sub(_abbreviated, part) for part in (text[:start], text[end:]))
-    cut = 0
-    if len(before) + end - start > _FIRST_SHOWN and len(before) > 2 * _LEAD:
-        cut = before.rfind(" ", 0, -_LEAD) + 1  # The cut must come at a blank before the match.
-        cut = cut if len(before) - cut < LONGEST_EVIDENCE // 2 else len(before) - _LEAD
-    return shorten(before + text[start:end] + after, LONGEST_EVIDENCE, cut)
-
-
-def _abbreviated(clutter: re.Match[str]) -> str:
-    return f".../{clutter['name']}" if clutter["name"] else ""
+    if end <= _FIRST_SHOWN or start <= _LEAD:
+        return shorten(text, LONGEST_EVIDENCE)
+    # The cut comes at a blank before the match, or at the match itself if there is none nearby.
+    cut = text.find(" ", start - _LEAD, start) + 1 or text.rfind(" ", 0, start) + 1
+    cut = cut if start - cut < LONGEST_EVIDENCE // 2 else start
+    return "..." * (cut > 0) + shorten(text[cut:], LONGEST_EVIDENCE)
 
 
 def without_digits(text: str) -> str:

@@ -9,15 +9,7 @@ from typing import Any
 from tvmdoctor.checks.logs.incidents import GAP, Incident, Passage
 from tvmdoctor.checks.logs.input.lines import clean, read_lines
 from tvmdoctor.checks.logs.input.sources import Source
-from tvmdoctor.checks.logs.matching import (
-    Matcher,
-    Episode,
-    Quotation,
-    failures_of,
-    is_trial,
-    quote,
-    shape,
-)
+from tvmdoctor.checks.logs.matching import Episode, Matcher, failures_of, is_trial, quote, shape
 from tvmdoctor.checks.logs.scan.index import Index
 from tvmdoctor.checks.logs.scan.sampling import (
     MARGIN_BYTES,
@@ -31,6 +23,7 @@ from tvmdoctor.checks.logs.scan.sieve import Sieve
 from tvmdoctor.checks.logs.tracebacks import as_python
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import compiled
+from tvmdoctor.kb.results import Quotation
 
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
