@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -169,7 +169,7 @@ class Episode(NamedTuple):
     is_one_failure: bool  # A traceback counts once, however many of its lines match.
     is_trial: bool  # It is the result of one tuning trial.
     # The lines that this episode counts, with their situations. Another chunk counts the others.
-    owned: dict[int, Hashable]
+    owned: dict[int, Any]
 
 
 def failures_of(
