@@ -26,13 +26,13 @@ _FILE_FRAME = re.compile(
     r'File "(?P<file>[^"]{1,500})"(?:, line (?P<line>\d{1,9})|(?=, in ))'
     r"(?:(?P<comma>,?) in (?P<function>.+))?"
 )
-_NUMBERED_FRAME = re.compile(
+_NUMBERED_FRAME = (
     r"(?:\[bt\] \(|#)?(?P<number>\d{1,3})[):]? +(?:"
     r"(?:pc \w+ +)?(?P<file>[^\s(:]*[/.][^\s(]*) ?\((?P<symbol>.*?)(?:\+\w+)?\)(?: \[| \(Build|$)"
     r"|\d+ +(?P<library>\S+) +0x\w+ (?P<name>.*?)(?: \+ \d+)?$"  # macOS
     r"|(?:0x\w+ in )?(?P<function>.+?)(?: (?:at|from) (?P<path>\S+?)(?::(?P<line>\d{1,9}))?)?$)"
 )
-_LOCATION = re.compile(r"at (\S+):(\d{1,9})$")
+_LOCATION = r"at (\S+):(\d{1,9})$"
 _THREAD = re.compile(r"(?:Current t|T)hread 0x|Stack \(most recent call first")
 
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?_*([^/.]+)|(\w+)/.*\.pyx$")
@@ -57,23 +57,24 @@ _OWNER_OF_FUNCTION = {
     "mlc-llm": r"mlc::",
     "python": r"_?Py[A-Z_]",
 }
-_TVM_SOURCE = re.compile(r"\bsrc/(?:arith|ir|node|rela[xy]|runtime|s_tir|target|te|tirx?)/")
+_TVM_SOURCE = r"\bsrc/(?:arith|ir|node|rela[xy]|runtime|s_tir|target|te|tirx?)/"
 
-_IPYTHON_HEADER = re.compile(r"[\w.]{1,80} +Traceback \(most recent call last\)$")
-_IPYTHON_FRAME = re.compile(
+# Most logs need none of these, and compiling them all would slow every start.
+_IPYTHON_HEADER = r"[\w.]{1,80} +Traceback \(most recent call last\)$"
+_IPYTHON_FRAME = (
     r"(?:File (?P<file>[^\"]{1,400}?):|(?P<cell>Cell In ?\[\d+\]|Input In \[\d+\]),(?: line )?)"
     r"(?P<line>\d*)(?:,? in (?P<function>.*))?$"
     r"|(?P<old>\S{1,400}\.(?:py|pxi|pyx)|<ipython-input-[\w-]+>) in (?P<name>[\w<>.]+).*"
 )
-_IPYTHON_SOURCE = re.compile(r"(-+> *)?(\d+)(?: +(.*))?$|\(\.\.\.\)")
-_PYTEST_HEADER = re.compile(r"_{3,} \S.{0,300} _{3,}$")
-_PYTEST_FRAME = re.compile(r"(\S{1,400}\.(?:py|pxi|cc|h)|<unknown>):(\d+):(?: in (.+)| [\w.]+)?$")
-_PYTEST_END = re.compile(r"={3,} |-{3,} Captured ")
-_PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+\.py(?:::| - )")
-_DEFINITION = re.compile(r"(?:async )?def (\w+)")
-_RICH_HEADER = re.compile(r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]")
-_RICH_FRAME = re.compile(r"(.{1,500}):(\d+) ?in ?(.+)|in (.+):(\d+)$")
-_RICH_SOURCE = re.compile(r"([❱>] +)?\d+(?: [ │|]*(.*))?$")
+_IPYTHON_SOURCE = r"(-+> *)?(\d+)(?: +(.*))?$|\(\.\.\.\)"
+_PYTEST_HEADER = r"_{3,} \S.{0,300} _{3,}$"
+_PYTEST_FRAME = r"(\S{1,400}\.(?:py|pxi|cc|h)|<unknown>):(\d+):(?: in (.+)| [\w.]+)?$"
+_PYTEST_END = r"={3,} |-{3,} Captured "
+_PYTEST_SUMMARY = r"(?:FAILED|ERROR) \S+\.py(?:::| - )"
+_DEFINITION = r"(?:async )?def (\w+)"
+_RICH_HEADER = r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]"
+_RICH_FRAME = r"(.{1,500}):(\d+) ?in ?(.+)|in (.+):(\d+)$"
+_RICH_SOURCE = r"([❱>] +)?\d+(?: [ │|]*(.*))?$"
 
 
 class Frame(NamedTuple):
@@ -109,7 +110,7 @@ def parse_lines(lines: Iterable[str]) -> list[list[Frame]]:
         if found := _find_file_frame(text):
             at, previous = 0 if is_dump or found["comma"] == "" else len(stack), None
             stack.insert(at, _file_frame(found, text))
-        elif NATIVE_LINE.match(text) and (found := _NUMBERED_FRAME.match(text)):
+        elif NATIVE_LINE.match(text) and (found := re.match(_NUMBERED_FRAME, text)):
             # The innermost frame has number 0. Some eras print it first, others last.
             number = int(found["number"])
             counts_up, counts_down = (
@@ -120,7 +121,7 @@ def parse_lines(lines: Iterable[str]) -> list[list[Frame]]:
             file = found["file"] or found["library"] or found["path"]
             function = found["symbol"] or found["name"] or found["function"]
             stack.insert(at, _frame(file, found["line"], function, True, text))
-        elif previous is not None and (found := _LOCATION.match(text)):
+        elif previous is not None and (found := re.match(_LOCATION, text)):
             stack[at] = _frame(found[1], found[2], stack[at].function, True, stack[at].text)
         elif _starts_stack(text):
             stack, previous, is_dump = [], None, "Segfault encountered" in text
@@ -183,7 +184,7 @@ def _owner_of_native(file: str, function: str, owner_of_file: str | None) -> str
     # The name is the last word before any arguments: a return type may come first.
     name = re.split(r"[(<]", function, maxsplit=1)[0].rpartition(" ")[2]
     owner = next((key for key, names in _OWNER_OF_FUNCTION.items() if re.match(names, name)), None)
-    if owner == "tilelang" or not (owner_of_file or _TVM_SOURCE.search(file)):
+    if owner == "tilelang" or not (owner_of_file or re.search(_TVM_SOURCE, file)):
         is_users = file.endswith((".cc", ".cpp", ".cu", ".mm")) and not file.startswith("/usr/")
         return owner or (None if is_users else "unknown")
     return "tvm"
@@ -213,15 +214,15 @@ def _from_ipython(lines: Iterable[Line]) -> list[Line]:
     result: list[Line] = []
     inside = False
     for line in lines:
-        if "Traceback" in line.text and _IPYTHON_HEADER.match(line.text):
+        if "Traceback" in line.text and re.match(_IPYTHON_HEADER, line.text):
             inside = True
             result.append(line._replace(text=f"{HEADER}:"))
-        elif inside and (frame := _IPYTHON_FRAME.match(line.text)):
+        elif inside and (frame := re.match(_IPYTHON_FRAME, line.text)):
             file = frame["file"] or frame["cell"] or frame["old"]
             result.append(
                 _python_line(line, file, frame["line"], frame["function"] or frame["name"])
             )
-        elif inside and (source := _IPYTHON_SOURCE.match(line.text)):
+        elif inside and (source := re.match(_IPYTHON_SOURCE, line.text)):
             if source[1] and source[3]:  # Before IPython 8, only this arrow has the line number.
                 numbered = result[-1].text.replace(", line 0,", f", line {source[2]},")
                 result[-1:] = result[-1]._replace(text=numbered), line._replace(text=source[3])
@@ -236,13 +237,13 @@ def _from_rich(lines: Iterable[Line]) -> Iterator[Line]:
     held: list[Line] = []  # A long path is folded over several lines of the box.
     for line in lines:
         if not (inside and line.text.startswith(("│", "|", "╰", "└", "+-"))):
-            inside = "Traceback" in line.text and bool(_RICH_HEADER.match(line.text))
+            inside = "Traceback" in line.text and bool(re.match(_RICH_HEADER, line.text))
             yield line._replace(text=f"{HEADER}:") if inside else line
             continue
         inside = line.text.startswith(("│", "|"))
         text = line.text[1:-1].strip() if inside else ""
-        source = _RICH_SOURCE.match(text) if line.text[2:3] in " ❱>" else None
-        frame = _RICH_FRAME.match("".join(part.text for part in held))
+        source = re.match(_RICH_SOURCE, text) if line.text[2:3] in " ❱>" else None
+        frame = re.match(_RICH_FRAME, "".join(part.text for part in held))
         if source or not text or (frame and text.startswith("in ")):
             if frame:
                 file, number = frame[1] or "<unknown>", frame[2] or frame[5]
@@ -261,14 +262,14 @@ def _from_pytest(lines: Iterable[Line]) -> Iterator[Line]:
     for line in lines:
         text = line.text.strip()
         is_error = line.text == "E" or line.text.startswith("E   ")
-        frame = _PYTEST_FRAME.match(text) if inside else None
+        frame = re.match(_PYTEST_FRAME, text) if inside else None
         if frame and not frame[3]:
             yield _python_line(line, frame[1], frame[2], function)
             function = None
         if held and not is_error:
             yield from held
             held = []
-        if text.startswith("___") and _PYTEST_HEADER.match(text):
+        if text.startswith("___") and re.match(_PYTEST_HEADER, text):
             inside = reported = True
             yield line._replace(text=f"{HEADER}:")
         elif frame:
@@ -277,9 +278,9 @@ def _from_pytest(lines: Iterable[Line]) -> Iterator[Line]:
         elif is_error or line.text.startswith(">   "):
             held += [line._replace(text=text[1:].strip())] if text[1:].strip() else []
         elif inside and line.text.startswith("    ") and not text.startswith('File "'):
-            definition = _DEFINITION.match(text)
+            definition = re.match(_DEFINITION, text)
             function = definition[1] if definition else function
-        elif not (reported and _PYTEST_SUMMARY.match(text)):
-            inside = inside and not (_PYTEST_END.match(text) or text == f"{HEADER}:")
+        elif not (reported and re.match(_PYTEST_SUMMARY, text)):
+            inside = inside and not (re.match(_PYTEST_END, text) or text == f"{HEADER}:")
             yield line._replace(text=text)
     yield from held

@@ -18,10 +18,10 @@ _LEVEL_KEYS = ("level", "levelname", "severity", "log.level")
 _NOTEBOOK = re.compile(rb'\s*\{\s*"(?:cells|nbformat|nbformat_minor|metadata)"\s*:')
 _DEEPEST = 4
 # The closing quote is optional, so that an open string cannot make the search start over.
-_TOKEN = re.compile(rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?(\s{0,8}:)?|\n')
+_TOKEN = rb'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?(\s{0,8}:)?|\n'
 _OUTPUT_KEYS = (b'"text"', b'"traceback"', b'"text/plain"')
 # PowerShell prints the program, the message, a position, and a category that quotes the message.
-_POWERSHELL_RECORD = re.compile(
+_POWERSHELL_RECORD = (
     rb"(?m)^\S{1,200} : (?P<message>(?:[^\n]{0,400}\n){1,20}?)"
     rb"[^\r\n]{1,400}\r?\n(?:\+ [^\r\n]{1,400}\r?\n){2}"
     rb" {0,4}\+ CategoryInfo +: (?:[^\r\n]{1,400}\r?\n){1,3}?"
@@ -85,7 +85,7 @@ def notebook_output(name: str, blocks: Iterable[bytes]) -> Iterator[bytes]:
                 "save the failing cell's output as text"
             )
     in_output = False
-    for token in _TOKEN.finditer(data):
+    for token in re.finditer(_TOKEN, data):
         if token[0] == b"\n":
             yield b"\n"
         elif token[1]:
@@ -105,7 +105,7 @@ def is_powershell(head: bytes) -> bool:
 
 def unwrap_powershell(chunk: bytes) -> bytes:
     """A rejoined line keeps the number of its first part; the others are left blank."""
-    chunk = _POWERSHELL_RECORD.sub(_message, chunk)
+    chunk = re.sub(_POWERSHELL_RECORD, _message, chunk)
     lines: list[list[bytes]] = []
     for part in chunk.replace(b"\r\n", b"\n").split(b"\n"):
         if lines and _goes_on(lines[-1][-1], part):
