@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from tvmdoctor.checks.child.process import death_notice
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.logs.resolution import NO_RESULTS
 from tvmdoctor.checks.process.passthrough import ExitStatus, run_passing_through
-from tvmdoctor.checks.process.runner import death_notice
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError

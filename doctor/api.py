@@ -201,19 +201,19 @@ def reproduce(
     from tvmdoctor.checks.process.interpreter import choose_interpreter
     from tvmdoctor.checks.targets import parse_target
     from tvmdoctor.render.redaction import redact_data
-    from tvmdoctor.reproducer import experiment
-    from tvmdoctor.reproducer.recorded_trial import read_trial
-    from tvmdoctor.reproducer.stages import select_stages
-    from tvmdoctor.reproducer.summary import run_experiments
+    from tvmdoctor.reproducer.stages import experiment
+    from tvmdoctor.reproducer.stages.order import select_stages
+    from tvmdoctor.reproducer.stages.recorded_trial import read_trial
+    from tvmdoctor.reproducer.stages.summary import run_experiments
 
     project, interpreter = Project.load(kb, config), choose_interpreter(_text(python))
     if rule is not None:
         if any((targets, needs, tracker, rpc, key, record, save, stages, full, timeout)):
             raise InputError("a rule's proof sets up its own case, so it takes only --python")
-        from tvmdoctor.reproducer.proofs import prove
+        from tvmdoctor.reproducer.proofs.proof import prove
 
         proved = prove(project.kb.named(rule), interpreter, project.kb, on_step)
-        return project.finish(Results(), redact, proved)
+        return project.finish(proved, redact)
     targets, needs = _list(targets) or ([] if record else project.config.targets), _list(needs)
     addresses = ask(needs=needs, tracker=tracker, rpc=rpc, key=key).addresses
     if tracker and rpc:
@@ -253,18 +253,14 @@ def reproduce(
         )
 
     hide = redact_data if redact else lambda data: data
-    report = run_experiments(parsed, settings, project.kb, examine, folder, on_step, hide)
+    results = run_experiments(parsed, settings, project.kb, examine, folder, on_step, hide)
     # A feature has no stage of its own, so it is checked as `check --need` checks it.
     steps = [step for step in examine().steps if step.name in needs] if needs else []
-    report.steps += [replace(step, name=f"need {step.name}") for step in steps]
+    results.steps += [replace(step, name=f"need {step.name}") for step in steps]
     if any(step.status != "passed" for step in steps):
-        known = {(finding.rule, finding.title) for finding in report.findings}
-        findings = build_report(examine(), project.kb).findings
-        report.findings += [each for each in findings if (each.rule, each.title) not in known]
-        report.findings.sort(key=lambda each: core.SEVERITIES.index(each.severity))
-        report.unexplained += examine().unexplained
-    report.notes.insert(0, interpreter.describe() + ".")
-    return project.finish(Results(), redact, report)
+        results.add_apart(replace(examine(), steps=[], tables=[], notes=[]))
+    results.notes.insert(0, interpreter.describe() + ".")
+    return project.finish(results, redact)
 
 
 def run(

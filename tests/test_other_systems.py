@@ -9,9 +9,10 @@ import pytest
 
 from tests.support.cli import ROOT
 from tests.support.environments import find_python
+from tvmdoctor.checks.child.process import Reply, death_notice
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.process import passthrough
-from tvmdoctor.checks.process.runner import ChildResult, run_child
+from tvmdoctor.checks.process.runner import run_child
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.templates import fill_command
 
@@ -43,7 +44,7 @@ def test_a_process_whose_environment_macos_hides_is_passed_over(monkeypatch):
     ("status", "rule"), [(0xC0000005, "process-crashed"), (0xC000001D, "illegal-instruction")]
 )
 def test_a_windows_crash_is_a_crash(status, rule, kb):
-    result = ChildResult(returncode=status, output="", messages=[], seconds=0)
+    result = Reply(returncode=status, output=f"\n{death_notice(status)}\n", messages=[], seconds=0)
     log = diagnose_text(result.transcript(), kb, from_tvm=True)
     assert (result.status, conclude(log.observations, kb)[0].rule) == ("crashed", rule)
 

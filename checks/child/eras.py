@@ -80,3 +80,7 @@ def build_tir(module: Any, target: Any, params: Any = None) -> Any:
     build = tvm.tirx.build if hasattr(tvm, "tirx") else getattr(tvm.tir, "build", tvm.build)
     with target:  # The CUDA compiler takes its arch from the target in scope.
         return build(module, target=target)
+
+
+def meta_schedule() -> Any:
+    return tvm_module("s_tir.meta_schedule", "meta_schedule")

@@ -5,10 +5,13 @@ reuse_addr, two services that start together can both bind one port, and the sec
 """
 
 import atexit
-import importlib.util
+import contextlib
+import importlib
 import inspect
 import random
-from typing import Any
+from typing import Any, Tuple
+
+SERVICES = contextlib.ExitStack()  # Closing it stops them.
 
 
 def start_service(module: str, name: str, **options: Any) -> Any:
@@ -21,7 +24,8 @@ def start_service(module: str, name: str, **options: Any) -> Any:
     # Away from TVM's default ports, where the user's clients and servers may come knocking.
     first = random.SystemRandom().randrange(20000, 31000)
     service = service_class("127.0.0.1", port=first, port_end=first + 1000, **options)
-    atexit.register(service.terminate)
+    SERVICES.callback(service.terminate)
+    atexit.register(SERVICES.close)
     return service
 
 
@@ -31,3 +35,12 @@ def start_tracker(**options: Any) -> Any:
 
 def start_server(**options: Any) -> Any:
     return start_service("server", "Server", **options)
+
+
+def start_farm(is_gpu: bool) -> Tuple[str, int, str]:
+    """A tracker with one server. Returns its host, its port and the server's key."""
+    host, port, key = "127.0.0.1", start_tracker(silent=True).port, "tvmdoctor"
+    # A server that is forked from this process would inherit a dead thread pool. A session
+    # that is forked from the server cannot use CUDA if merely importing TVM started it.
+    start_server(key=key, tracker_addr=(host, port), silent=True, use_popen=True, no_fork=is_gpu)
+    return host, port, key

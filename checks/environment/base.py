@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from tvmdoctor.checks.child.machines import is_foreign
 from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
-from tvmdoctor.checks.probes.child.machines import is_foreign
 from tvmdoctor.checks.probes.questions import Questions
 from tvmdoctor.checks.probes.snapshot import Library, Section, Snapshot, Trial
 from tvmdoctor.checks.targets import Target

@@ -3,8 +3,8 @@ TVM's terms, whether apache-tvm-ffi fits, and what changed since another snapsho
 
 import re
 
+from tvmdoctor.checks.child.machines import arch_of
 from tvmdoctor.checks.environment.base import Environment, admits, basename, observe
-from tvmdoctor.checks.probes.child.machines import arch_of
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.results import Observation, Table

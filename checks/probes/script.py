@@ -1,9 +1,8 @@
 """The one-file probe for a machine that cannot install the tool."""
 
 import json
+from pathlib import Path
 from typing import Any
-
-from tvmdoctor.checks.probes.collection import CHILD
 
 _TEMPLATE = '''\
 #!/usr/bin/env python3
@@ -15,29 +14,30 @@ _TEMPLATE = '''\
 
 import importlib
 import json
-import os
 import sys
 import tempfile
+from pathlib import Path
 
 REQUEST = json.loads({request})
 SOURCES = {{
 {sources}}}
 
 with tempfile.TemporaryDirectory(prefix="tvmdoctor-") as folder:
-    os.mkdir(os.path.join(folder, "tvmdoctor_probes"))
     for name, source in SOURCES.items():
-        with open(os.path.join(folder, "tvmdoctor_probes", name), "w", encoding="utf-8") as file:
-            file.write(source)
-    sys.path.insert(0, folder)
-    importlib.import_module("tvmdoctor_probes.standalone").main(REQUEST)
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(source, encoding="utf-8")
+    sys.path.insert(0, folder + "/checks/child/loader")
+    importlib.import_module("tvmdoctor_child.checks.probes.child.standalone").main(REQUEST)
 '''
 
 
 def standalone_script(request: dict[str, Any]) -> str:
     """The very probes that the tool runs, a line of source on each line, so it can be read."""
-    sources = []
-    for path in sorted(CHILD.glob("*.py")):
+    sources, root = [], Path(__file__).parents[2]
+    for path in sorted(
+        [*root.glob("checks/child/**/*.py"), *root.glob("checks/probes/child/*.py")]
+    ):
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
         body = "".join(f"        {line!a}\n" for line in lines)
-        sources.append(f"    {path.name!a}: (\n{body}    ),\n")
+        sources.append(f"    {path.relative_to(root).as_posix()!a}: (\n{body}    ),\n")
     return _TEMPLATE.format(request=ascii(json.dumps(request)), sources="".join(sources))

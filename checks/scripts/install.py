@@ -1,15 +1,14 @@
 """Asking the examined TVM itself about names, where the tables may not know them."""
 
-import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct, convert
 
-from tvmdoctor.checks.probes.collection import CHILD
+from tvmdoctor.checks.child.channel import LOADER
 from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT
-from tvmdoctor.checks.process.runner import run_child
+from tvmdoctor.checks.process.runner import start_child
 
 _MOST_WAITS = 5  # The whole probe may take this many times the limit of one import.
 
@@ -60,18 +59,14 @@ def ask(
         "names": sorted(names),
         "folders": [str(folder.absolute()) for folder in install.folders or [Path.cwd()]],
         "script_folders": sorted({str(path.absolute().parent) for path in scripts}),
-        "timeout": install.timeout,
     }
-    result = run_child(
-        [install.python, CHILD / "launch.py", "names"],
-        timeout=install.timeout * _MOST_WAITS,
-        quiet_timeout=install.timeout,
-        files={"request.json": json.dumps(request)},
-    )
-    if {"version": version} not in result.messages:
-        return Answers(failure="failed" if result.status == "passed" else result.status)
-    answers = Answers(failure="" if result.status == "passed" else result.status)
-    for message in result.messages:
+    limits = (install.timeout * _MOST_WAITS, install.timeout)
+    with start_child([install.python, LOADER]) as child:
+        reply = child.call("checks.probes.child.names", "probe", {"request": request}, *limits)
+    if {"version": version} not in reply.messages:
+        return Answers(failure="failed" if reply.status == "passed" else reply.status)
+    answers = Answers(failure="" if reply.status == "passed" else reply.status)
+    for message in reply.messages:
         if "name" in message:
             answers.names[message["name"]] = convert(message["answer"], Answer)
         answers.pass_options = message.get("pass_options", answers.pass_options)

@@ -7,22 +7,24 @@ import threading
 import psutil
 import pytest
 
-from tvmdoctor.checks.process import runner
+from tvmdoctor.checks.child import channel
+from tvmdoctor.checks.child.process import KEPT_BYTES
 from tvmdoctor.checks.process.command_line import identify
 from tvmdoctor.checks.process.interpreter import choose_interpreter
-from tvmdoctor.checks.process.runner import run_child, run_together
+from tvmdoctor.checks.process.runner import run_child, run_together, start_child
 from tvmdoctor.kb.errors import InputError
 
-PRELUDE = """
-import json, os, subprocess, sys, time
-def emit(**message):
-    with open(os.environ["TVMDOCTOR_RESULTS"], "a") as results:
-        results.write(json.dumps(message) + "\\n")
+PRELUDE = f"""
+import os, runpy, subprocess, sys, time
+channel = runpy.run_path({channel.__file__!r})
+channel["open_channel"]()
+emit = channel["send"]
 """
 
 
-def child(code, **options):
-    return run_child([sys.executable, "-c", PRELUDE + code], **{"timeout": 60} | options)
+def child(code, timeout=60, quiet_timeout=60, on_message=None):
+    with start_child([sys.executable, "-c", PRELUDE + code]) as process:
+        return process.wait(timeout, quiet_timeout, on_message)
 
 
 def is_gone(pid):
@@ -51,7 +53,7 @@ def test_a_program_that_cannot_start_is_a_result():
 def test_input_is_closed_and_output_is_bounded():
     result = child("print('first', repr(sys.stdin.read())); print('x' * 9_000_000); print('last')")
     assert result.output.startswith("first ''") and result.output.endswith("last\n")
-    assert len(result.output) < 3 * runner.KEPT_BYTES
+    assert len(result.output) < 3 * KEPT_BYTES
 
 
 def test_an_orphan_in_its_own_session_is_ended_and_the_scratch_folder_removed():

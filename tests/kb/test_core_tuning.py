@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.cli import advice, tvmdoctor, tvmdoctor_json
 from tests.support.environments import interpreter
-from tvmdoctor.reproducer.launcher import CHILD_CODE
+from tvmdoctor.checks.child import local_rpc
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ sys.exit(0 if tuner.best_flops else 3)
 def run(folder, program):
     """Return the program's exit status. Its output is in output.log."""
     (folder / "program.py").write_text(program)
-    shutil.copy(CHILD_CODE / "local_rpc.py", folder)
+    shutil.copy(local_rpc.__file__, folder)
     # A file, not a pipe: an RPC server's worker can outlive the program and hold a pipe open.
     with open(folder / "output.log", "w") as log:
         return subprocess.run(

@@ -1,21 +1,16 @@
 """The parts that need no TVM."""
 
-import ast
 import struct
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 
 from tests.support.cli import require_program, tvmdoctor
-from tests.support.environments import find_python
-from tvmdoctor.reproducer.child import toolchain
-from tvmdoctor.reproducer.child.control_kernels import CUDA_KERNEL, kernel_signature
-from tvmdoctor.reproducer.child.wording import telling_line
-from tvmdoctor.reproducer.excerpts import definitions_for, named_parts
-from tvmdoctor.reproducer.launcher import CHILD_CODE
-from tvmdoctor.reproducer.stages import STAGES, prerequisites, select_stages
+from tvmdoctor.checks.child import machines
+from tvmdoctor.checks.child.errors import telling_line
+from tvmdoctor.reproducer.stages.child.controls import CUDA_KERNEL, kernel_signature
+from tvmdoctor.reproducer.stages.order import STAGES, prerequisites, select_stages
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -69,21 +64,21 @@ def test_misuse_is_one_line(tmp_path, arguments, message):
     ],
 )
 def test_the_cross_compiler_of_a_triple(triple, compiler):
-    assert toolchain.cross_compiler_names(triple)[0] == compiler
+    assert machines.cross_compiler_names(triple)[0] == compiler
 
 
 def test_a_triple_is_foreign_by_architecture_or_by_system(monkeypatch):
-    monkeypatch.setattr(toolchain, "binary_architecture", lambda path: "aarch64")
+    monkeypatch.setattr(machines, "archs_of_file", lambda path: ["aarch64"])
     monkeypatch.setattr(sys, "platform", "linux")
     assert not any(
         map(
-            toolchain.is_foreign,
+            machines.is_foreign,
             ["", "aarch64-conda-linux-gnu", "arm64-linux-gnu", "aarch64-none-linux-gnu"],
         )
     )
     assert all(
         map(
-            toolchain.is_foreign,
+            machines.is_foreign,
             [
                 "aarch64-linux-android",
                 "arm64-apple-darwin",
@@ -97,9 +92,10 @@ def test_a_triple_is_foreign_by_architecture_or_by_system(monkeypatch):
 def test_the_architecture_of_a_binary(tmp_path):
     (tmp_path / "library").write_bytes(b"\x7fELF\x02\x01".ljust(18, b"\0") + struct.pack("<H", 243))
     (tmp_path / "text").write_text("not a library, though long enough")
-    assert [
-        toolchain.binary_architecture(str(tmp_path / name)) for name in ("library", "text")
-    ] == ["riscv64", None]
+    assert [machines.archs_of_file(str(tmp_path / name)) for name in ("library", "text")] == [
+        ["riscv64"],
+        [],
+    ]
 
 
 def test_the_order_of_a_generated_kernels_parameters():
@@ -124,51 +120,8 @@ def test_the_telling_line_skips_the_source_that_a_compiler_rejects():
     assert telling_line(text) == "Compilation error: nvcc fatal: no such GPU"
 
 
-def test_names_are_unique_across_the_child_code():
-    """A saved script holds definitions from several modules."""
-    statements = [
-        statement
-        for path in CHILD_CODE.glob("*.py")
-        for statement in ast.parse(path.read_text()).body
-    ]
-    spellings = {
-        (name, ast.unparse(part))
-        for statement in statements
-        for name, part in named_parts(statement)
-    }
-    assert [
-        name for name, count in Counter(name for name, _ in spellings).items() if count > 1
-    ] == []
-
-
-def test_an_excerpt_leaves_out_the_branches_that_were_not_taken():
-    def excerpt(**settings):
-        return "\n".join(map(ast.unparse, definitions_for(["build_with_te"], settings)))
-
-    on_cpu = excerpt(is_gpu=False, kind="llvm", is_cross=False)
-    assert "vectorize" in on_cpu and "thread_axis" not in on_cpu and "announce" not in on_cpu
-    assert "thread_axis" in excerpt(is_gpu=True)
-
-
 @pytest.mark.slow
 def test_nvcc_accepts_the_cupy_control_kernel(tmp_path):
     (tmp_path / "control.cu").write_text(CUDA_KERNEL)
     subprocess.run([require_program("nvcc"), "--ptx", "control.cu"], cwd=tmp_path, check=True)
     assert ".entry scale_add(" in (tmp_path / "control.ptx").read_text()
-
-
-@pytest.mark.slow
-def test_the_child_code_and_its_excerpts_are_python_3_6(tmp_path):
-    sources = [path.read_text() for path in CHILD_CODE.glob("*.py")]
-    names = [
-        node.name
-        for source in sources
-        for node in ast.parse(source).body
-        if isinstance(node, ast.FunctionDef)
-    ]
-    (tmp_path / "excerpt.py").write_text("\n".join(map(ast.unparse, definitions_for(names, {}))))
-    check = "import sys\nfor path in sys.argv[1:]: compile(open(path).read(), path, 'exec')"
-    subprocess.run(
-        [find_python("3.6"), "-c", check, tmp_path / "excerpt.py", *CHILD_CODE.glob("*.py")],
-        check=True,
-    )

@@ -13,9 +13,10 @@ from tests.support.team_rules import rule_text, team_kb
 from tests.support.warm_python import can_start_warm, warm_python
 from tvmdoctor import exit_code
 from tvmdoctor.kb.base import KnowledgeBase
+from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.rule import Proof
-from tvmdoctor.reproducer.proofs import run_proof
+from tvmdoctor.reproducer.proofs.proof import run_proof
 
 PROOFS = [(rule, proof) for rule in KnowledgeBase() for proof in rule.proofs]
 
@@ -87,7 +88,8 @@ def test_a_proof_without_tvm_says_how_to_install_it():
 )
 def test_only_a_true_proof_passes(program, statuses, code, tmp_path_factory):
     team = flux_kb(tmp_path_factory.getbasetemp())
-    report = run_proof(team["flux"], Proof(program=program), sys.executable, "0.27", team)
+    results = run_proof(team["flux"], Proof(program=program), sys.executable, "0.27", team)
+    report = build_report(results, team)
     assert ([step.status for step in report.steps], exit_code(report)) == (statuses, code)
 
 

@@ -9,7 +9,7 @@ from tests.reproducer.running import reproduce
 from tests.reproducer.test_faults import assert_fails, run_saved
 from tests.support.environments import interpreter
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.reproducer.recorded_trial import read_trial
+from tvmdoctor.reproducer.stages.recorded_trial import read_trial
 
 
 def autotvm_row(error=0, target="llvm", name="dense_nopack.x86"):

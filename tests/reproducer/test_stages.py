@@ -9,7 +9,7 @@ import pytest
 from tests.reproducer.running import reproduce
 from tests.support.cli import require_program
 from tests.support.environments import ERAS
-from tvmdoctor.reproducer.stages import STAGES
+from tvmdoctor.reproducer.stages.order import STAGES
 
 pytestmark = pytest.mark.slow
 OLD_AND_NEW = ("0.9", "0.27")

@@ -2,6 +2,7 @@
 
 import re
 
+from tvmdoctor.checks.child.machines import arch_of, system_of
 from tvmdoctor.checks.devices import GPU_KINDS
 from tvmdoctor.checks.environment import facts
 from tvmdoctor.checks.environment.base import (
@@ -14,7 +15,6 @@ from tvmdoctor.checks.environment.base import (
     observe,
     step,
 )
-from tvmdoctor.checks.probes.child.machines import arch_of, system_of
 from tvmdoctor.checks.probes.questions import PLAIN_TARGETS
 from tvmdoctor.checks.probes.snapshot import Trial
 from tvmdoctor.checks.targets import Target

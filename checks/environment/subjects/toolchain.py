@@ -1,5 +1,6 @@
 """What compiles and packs a module: LLVM, the linker, tar, the NDK and the CUDA toolkit."""
 
+from tvmdoctor.checks.child.machines import system_of
 from tvmdoctor.checks.environment.base import (
     CheckOutput,
     Environment,
@@ -10,7 +11,6 @@ from tvmdoctor.checks.environment.base import (
     observe,
     step,
 )
-from tvmdoctor.checks.probes.child.machines import system_of
 from tvmdoctor.checks.probes.snapshot import Section
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.results import Observation, Severity

@@ -2,11 +2,11 @@
 
 import importlib
 
-from . import kernel
-from .channel import Data, step
+from ...child.channel import Data
+from ...child.eras import make_target
+from ...child.kernel import build_kernel
 from .finder import prepare_import
-
-WATCHES_EXIT = True  # Two copies of LLVM often fail only when their destructors run.
+from .probing import step
 
 
 def probe(request: Data) -> None:
@@ -20,4 +20,4 @@ def probe(request: Data) -> None:
             return
     if "tvm" in request["subject"]:
         with step("build"):
-            kernel.build(importlib.import_module("tvm"), "llvm")
+            build_kernel(make_target("llvm"), "llvm")

@@ -6,9 +6,18 @@ import re
 import sys
 from typing import Any, List
 
-from . import kernel
-from .channel import Data, listing, report, step
+from ...child.channel import Data
+from ...child.eras import (
+    device_of,
+    global_function,
+    has_runtime,
+    load_library,
+    make_target,
+    tvm_module,
+)
+from ...child.kernel import build_kernel, kernel_tensors, run_kernel
 from .finder import prepare_import
+from .probing import listing, report, step
 
 _GENERATORS = ("llvm", "c", "nvptx", "webgpu", "hexagon")
 _LLVM_SYMBOL = "_ZN4llvm11LLVMContextC1Ev"
@@ -25,40 +34,29 @@ def probe(request: Data) -> None:
     report(hidden=_hidden_modules(request["folders"], set(sys.modules) - before))
     with step("identify") as identified:
         runtime_only = _identify(tvm)
-        backends = [kind for kind in ("cpu", *devices, "hexagon", "rpc") if has_runtime(tvm, kind)]
-        generators = [kind for kind in (*_GENERATORS, *devices) if has_generator(tvm, kind)]
+        backends = [kind for kind in ("cpu", *devices, "hexagon", "rpc") if has_runtime(kind)]
+        generators = [kind for kind in (*_GENERATORS, *devices) if has_generator(kind)]
         report(backends=backends, generators=generators)
         if "llvm" in generators:
-            _identify_llvm(tvm)
+            _identify_llvm()
     if not identified.passed:
         return
     if "llvm" in generators:
         _compile(tvm)
     if not runtime_only:
         with step("serialize"):
-            home = getattr(tvm, "ir", tvm)
-            home.load_json(home.save_json(kernel.sample_ir(tvm)))
+            _serialize(tvm)
     # Last, because a driver can hang or abort.
     counts = {}
     for kind in devices:
         if kind in backends:
             with step(kind):
-                counts[kind] = _count(tvm, kind)
+                counts[kind] = _count(kind)
                 report(devices=counts)
 
 
-def function(tvm: Any, *names: str) -> Any:
-    found = (tvm.get_global_func(name, True) for name in names)
-    return next((each for each in found if each is not None), None)
-
-
-def has_runtime(tvm: Any, kind: str) -> bool:
-    names = ["device_api." + kind] + ["device_api.gpu"] * (kind == "cuda")
-    return function(tvm, *names) is not None
-
-
-def has_generator(tvm: Any, kind: str) -> bool:
-    return function(tvm, "target.build." + kind, "codegen.build_" + kind) is not None
+def has_generator(kind: str) -> bool:
+    return global_function("target.build." + kind, "codegen.build_" + kind) is not None
 
 
 def _hidden_modules(folders: List[str], imported: Any) -> List[str]:
@@ -89,7 +87,7 @@ def _identify(tvm: Any) -> bool:
         runtime_only=runtime_only,
         shares_llvm=hasattr(main, _LLVM_SYMBOL),
     )
-    build_information = function(tvm, "support.GetLibInfo")
+    build_information = global_function("support.GetLibInfo")
     if build_information is not None:
         described = {str(name): str(value) for name, value in build_information().items()}
         report(library_version=described.get("TVM_VERSION"))
@@ -111,25 +109,33 @@ def _hidden_load_errors(folder: str, loaded: Data) -> Data:
     return errors
 
 
-def _identify_llvm(tvm: Any) -> None:
-    version = function(tvm, "target.llvm_version_major", "codegen.llvm_version_major")
-    cpu = function(tvm, "target.llvm_get_system_cpu")
+def _identify_llvm() -> None:
+    version = global_function("target.llvm_version_major", "codegen.llvm_version_major")
+    cpu = global_function("target.llvm_get_system_cpu")
     report(llvm=None if version is None else int(version()))
     report(host_cpu=None if cpu is None else str(cpu()))
 
 
 def _compile(tvm: Any) -> None:
     with step("build") as built:
-        module = kernel.build(tvm, "llvm")
-        kernel.run(tvm, module, tvm.cpu(0))
+        module = build_kernel(make_target("llvm"), "llvm")
+        run_kernel(module, tvm.cpu(0))
     if built.passed:
         with step("export"):
             path = os.path.abspath("kernel.dll" if os.name == "nt" else "kernel.so")
             module.export_library(path)
-            load = tvm.runtime.load_module if hasattr(tvm, "runtime") else tvm.module.load
-            kernel.run(tvm, load(path), tvm.cpu(0))
+            run_kernel(load_library(path), tvm.cpu(0))
 
 
-def _count(tvm: Any, kind: str) -> int:
+def _serialize(tvm: Any) -> None:
+    """The IR holds a function: an empty module serializes even where this crashes."""
+    home, tensors = getattr(tvm, "ir", tvm), kernel_tensors()
+    create = getattr(tvm_module("te", ""), "create_prim_func", None)
+    home.load_json(
+        home.save_json(tvm.IRModule({"main": create(tensors)}) if create else tensors[2])
+    )
+
+
+def _count(kind: str) -> int:
     # Some runtimes say that every index exists.
-    return next((i for i in range(16) if not kernel.device_of(tvm, kind, i).exist), 16)
+    return next((i for i in range(16) if not device_of(kind, index=i).exist), 16)

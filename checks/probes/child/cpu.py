@@ -3,7 +3,8 @@
 import contextlib
 import re
 
-from .channel import Data, read, report, step
+from ...child.channel import Data
+from .probing import read, report, step
 
 
 def probe(request: Data) -> None:

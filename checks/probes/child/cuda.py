@@ -6,8 +6,9 @@ import re
 import shutil
 from typing import Any, List
 
-from .channel import Data, report, run, step
-from .machines import this_system
+from ...child.channel import Data
+from ...child.machines import this_system
+from .probing import report, run, step
 
 # CUdevice_attribute numbers, from cuda.h.
 _MAX_THREADS, _MAJOR, _MINOR, _SHARED, _SHARED_OPT_IN = 1, 75, 76, 8, 97

@@ -6,7 +6,8 @@ import os
 import sys
 from typing import Any, List, Optional
 
-from .channel import Data, step
+from ...child.channel import Data
+from .probing import step
 
 
 def describe(spec: Optional[importlib.machinery.ModuleSpec]) -> Optional[Data]:

@@ -12,8 +12,9 @@ import sys
 import tempfile
 from typing import List, Optional
 
-from .channel import Data, listing, read, report, run, step
-from .machines import arch_of, python_arch, this_system
+from ...child.channel import Data
+from ...child.machines import arch_of, python_arch, this_system
+from .probing import listing, read, report, run, step
 
 VARIABLES = """
     CC CXX CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES DYLD_LIBRARY_PATH HSA_OVERRIDE_GFX_VERSION

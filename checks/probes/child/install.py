@@ -7,9 +7,11 @@ import shutil
 import sys
 from typing import Dict, List, Optional, Tuple
 
-from .channel import Data, entries, listing, read, report, run, step
+from ...child.channel import Data
+from ...child.machines import archs_of_file, python_arch
+from ...child.process import SEARCH_PATHS
 from .finder import describe, find, importable, is_tvm
-from .machines import archs_of_file, python_arch
+from .probing import entries, listing, read, report, run, step
 
 _WATCHED = re.compile(
     r".*tvm.*|tlcpack.*|mlc-.*|tilelang|bitblas|attrs|cloudpickle|cuda-(bindings|python)|cupy.*"
@@ -18,7 +20,6 @@ _WATCHED = re.compile(
 )
 _METADATA_FOLDER = re.compile(r"([\w.]+?)-(\d[^-]*?)(?:-py.*)?\.(?:dist-info|egg-info|egg)")
 _LIBRARY = re.compile(r"(?:lib)?tvm(?:_compiler|_runtime\w*)?\.(?:so|dylib|dll)")
-_SEARCH_PATHS = ("TVM_LIBRARY_PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PATH")
 
 
 def probe(request: Data) -> None:
@@ -97,7 +98,7 @@ def _libraries(package: str) -> List[Data]:
     """The package's own libraries, and those that search paths offer."""
     own = ("", "lib", "../../build", "../../build/lib", "../../build/Release", "../../lib")
     places = [(os.path.join(package, folder), "") for folder in own]
-    places += [(folder, name) for name in _SEARCH_PATHS for folder in entries(name)]
+    places += [(folder, name) for name in SEARCH_PATHS for folder in entries(name)]
     libraries: Dict[str, Data] = {}
     for folder, variable in places:
         for name in filter(_LIBRARY.fullmatch, listing(folder)):

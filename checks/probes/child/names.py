@@ -12,7 +12,7 @@ import os
 import sys
 from typing import Any, Iterator, List, NamedTuple, Optional
 
-from .channel import Data, send
+from ...child.channel import Data, send
 from .finder import importable
 
 # Programs, and a package that takes half a minute to import.
@@ -29,7 +29,7 @@ class _UnknownError(Exception):
 
 def probe(request: Data) -> None:
     tvm = _import_tvm(request)
-    send({"version": tvm.__version__})
+    send(version=tvm.__version__)
     # A later import may add a name, so nothing counts as missing before the second round.
     for is_last in (False, True):
         for name in request["names"]:
@@ -37,9 +37,9 @@ def probe(request: Data) -> None:
                 answer = _answer(tvm, name)
             except (Exception, SystemExit):  # Such as a package that the module needs.
                 answer = {}
-            send({"name": name, "answer": answer if is_last or "missing" not in answer else {}})
+            send(name=name, answer=answer if is_last or "missing" not in answer else {})
     if hasattr(tvm.transform.PassContext, "list_configs"):
-        send({"pass_options": [str(key) for key in tvm.transform.PassContext.list_configs()]})
+        send(pass_options=[str(key) for key in tvm.transform.PassContext.list_configs()])
 
 
 def _import_tvm(request: Data) -> Any:

@@ -3,18 +3,18 @@
 import importlib
 from typing import List
 
-from .channel import Data, report, step
-from .core import function
+from ...child.channel import Data
+from ...child.eras import global_function
 from .finder import import_tvm
+from .probing import report, step
 
 
 def probe(request: Data) -> None:
-    tvm = import_tvm(request)
-    if tvm is None:
+    if import_tvm(request) is None:
         return
     absent: List[str] = []
     need = request["subject"]
-    report(registered=function(tvm, *need.get("functions", ())) is not None)
+    report(registered=global_function(*need.get("functions", ())) is not None)
     for variant in need.get("variants", ()):
         if _is_present(variant["module"], absent):
             report(module=variant["module"])

@@ -2,7 +2,8 @@
 
 import importlib
 
-from .channel import Data, report, step
+from ...child.channel import Data
+from .probing import report, step
 
 
 def probe(request: Data) -> None:

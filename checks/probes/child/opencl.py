@@ -5,7 +5,8 @@ import importlib.util
 import os
 from typing import List
 
-from .channel import Data, entries, listing, read, report, step
+from ...child.channel import Data
+from .probing import entries, listing, read, report, step
 
 
 def probe(request: Data) -> None:

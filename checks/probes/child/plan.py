@@ -8,12 +8,15 @@ import os
 import time
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence
 
-from .channel import Data, head, tail
+from ...child.channel import Data
+from ...child.errors import head, tail
+from ...child.process import OnMessage, Process, Reply
 from .relay import Relay
 from .rpc import remotes_of
 
 FORMAT = 1
 _KEPT_CHARACTERS = 8000  # Of the start of a text, and as many of its end.
+_MOST_STEPS = 10
 _PROBES = ("core", "host", "install", "toolchain", "cpu", "cuda", "nvrtc", "opencl")
 # Distributions that can bring an LLVM into the process, and the module that loads it.
 _OTHER_LLVMS = {
@@ -26,17 +29,31 @@ _OTHER_LLVMS = {
 }
 
 
-class Job(NamedTuple):
-    probe: str
+class Probe(NamedTuple):
+    """One probe to run, in a process of its own."""
+
+    name: str
     request: Data
     env: Dict[str, str]
 
+    def run_in(
+        self, process: Process, package: Optional[str] = None, on_message: OnMessage = None
+    ) -> Reply:
+        arguments = {"name": self.name, "request": self.request, "package": package}
+        timeout = self.request["timeout"]
+        # Two copies of LLVM often fail only when their destructors run.
+        mode = "exit" if self.name == "clash" else "plain"
+        limits = (timeout * _MOST_STEPS, timeout)
+        return process.call(
+            "checks.probes.child.probing", "run_probe", arguments, *limits, on_message, mode
+        )
 
-RunJob = Callable[[Job], Data]
-RunTogether = Callable[[Sequence[Callable[[], Data]]], List[Data]]
+
+RunProbe = Callable[[Probe], Reply]
+RunTogether = Callable[[Sequence[Callable[[], Reply]]], List[Reply]]
 
 
-def take_snapshot(request: Data, run_job: RunJob, run_together: RunTogether) -> Data:
+def take_snapshot(request: Data, run_probe: RunProbe, run_together: RunTogether) -> Data:
     """`request` holds timeout, folders, targets, needs, addresses, tracker, rpc, key and tool."""
     snapshot: Data = {
         "tvmdoctor_snapshot": FORMAT,
@@ -45,36 +62,38 @@ def take_snapshot(request: Data, run_job: RunJob, run_together: RunTogether) -> 
         "asked": {name: request[name] for name in ("timeout", "tracker", "rpc", "key")},
     }
 
-    def job(probe: str, subject: Any = None) -> Job:
-        return Job(probe, dict(request, subject=subject), {})
+    def probe(name: str, subject: Any = None) -> Probe:
+        return Probe(name, dict(request, subject=subject), {})
 
-    def run_all(jobs: Dict[Any, Job]) -> None:
-        sections = run_together([functools.partial(run_job, each) for each in jobs.values()])
-        for (group, name), section in zip(jobs, sections):
-            (snapshot.setdefault(group, {}) if group else snapshot)[name] = section
+    def run_all(probes: Dict[Any, Probe]) -> None:
+        replies = run_together([functools.partial(run_probe, each) for each in probes.values()])
+        for (group, name), reply in zip(probes, replies):
+            (snapshot.setdefault(group, {}) if group else snapshot)[name] = _section_of(reply)
 
-    jobs: Dict[Any, Job] = {("", "tvm" if name == "core" else name): job(name) for name in _PROBES}
-    jobs.update({("targets", each["text"]): job("target", each) for each in request["targets"]})
-    jobs.update({("needs", name): job("need", each) for name, each in request["needs"].items()})
+    probes: Dict[Any, Probe] = {
+        ("", "tvm" if name == "core" else name): probe(name) for name in _PROBES
+    }
+    probes.update({("targets", each["text"]): probe("target", each) for each in request["targets"]})
+    probes.update({("needs", name): probe("need", each) for name, each in request["needs"].items()})
     if request["tracker"] or request["rpc"]:
         asked = request["addresses"]
         with Relay(asked["tracker"], asked["server"], request["timeout"] / 12, priority=0) as relay:
-            jobs["", "rpc"] = job("rpc", dict(asked, relay=relay.address))
-            run_all(jobs)
+            probes["", "rpc"] = probe("rpc", dict(asked, relay=relay.address))
+            run_all(probes)
         snapshot["rpc"]["remotes"] = remotes_of(relay.visits, snapshot["rpc"].pop("sessions", {}))
     else:
-        run_all(jobs)
+        run_all(probes)
 
     # Experiments that only the first results can call for.
-    jobs = {}
+    probes = {}
     own = _overridden_folder(snapshot)
     if own:
-        jobs["", "own_library"] = Job("core", request, {"TVM_LIBRARY_PATH": own})
+        probes["", "own_library"] = Probe("core", request, {"TVM_LIBRARY_PATH": own})
     for name, module in _OTHER_LLVMS.items():
         if snapshot["tvm"].get("shares_llvm") and name in snapshot["install"].get("packages", ()):
             for order in ([module], ["tvm", module], [module, "tvm"]):
-                jobs["imports", " ".join(order)] = job("clash", order)
-    run_all(jobs)
+                probes["imports", " ".join(order)] = probe("clash", order)
+    run_all(probes)
     return snapshot
 
 
@@ -87,19 +106,20 @@ def _overridden_folder(snapshot: Data) -> Optional[str]:
     return os.path.dirname(own[0]) if failed and 0 < len(own) < len(libraries) else None
 
 
-def section_of(messages: List[Data], status: str, output: str, seconds: float) -> Data:
+def _section_of(reply: Reply) -> Data:
     """A step that began and never ended takes the status of its process."""
     section: Data = {}
     steps: Data = {}
-    for message in messages:
+    status, output = reply.status, _clipped(reply.transcript())
+    for message in reply.messages:
         section.update(message.get("facts", {}))
-        if "begin" in message:
-            steps[message["begin"]] = {"status": "failed" if status == "passed" else status}
+        if "step" in message:
+            steps[message["step"]] = {"status": "failed" if status == "passed" else status}
         elif "end" in message:
             steps[message["end"]] = {"status": "passed", "seconds": round(message["seconds"], 3)}
             if message["error"]:
                 steps[message["end"]].update(status="failed", error=_clipped(message["error"]))
-    section.update(status=status, seconds=round(seconds, 3), steps=steps, output=_clipped(output))
+    section.update(status=status, seconds=round(reply.seconds, 3), steps=steps, output=output)
     return section
 
 

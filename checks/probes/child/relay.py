@@ -20,8 +20,8 @@ import threading
 import time
 from typing import Any, List, Optional, Tuple
 
+from ...child.channel import Data
 from . import wire
-from .channel import Data
 from .wire import Address, Broken
 
 _GRACE_SECONDS = 2.0  # The wait for each answer that is still due when the client has left.

@@ -10,9 +10,12 @@ import threading
 import time
 from typing import Any, List
 
-from . import kernel, wire
-from .channel import Data, report, step, tail
+from ...child.channel import Data
+from ...child.eras import device_of
+from ...child.errors import tail
+from . import wire
 from .finder import prepare_import
+from .probing import report, step
 
 _MOST_AT_ONCE = 24  # A process can hold 32 sessions.
 
@@ -104,7 +107,7 @@ def _visit(client: Any, route: str, request: Data, found: Data) -> None:
         for kind in ("cpu", *request["devices"]):
             # A back end with no driver may raise instead of answering no.
             with contextlib.suppress(*([] if kind == "cpu" else [Exception])):
-                if kernel.device_of(session, kind).exist:
+                if device_of(kind, session).exist:
                     devices.append(kind)
     except Exception as error:
         found.update(leg="session", error=tail(str(error), 2000), refused=session is None)

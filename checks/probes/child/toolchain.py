@@ -5,8 +5,10 @@ import re
 import shutil
 from typing import List, Optional
 
-from .channel import Data, entries, head, listing, report, run, step, tail
-from .machines import archs_of_file, this_system
+from ...child.channel import Data
+from ...child.errors import head, tail
+from ...child.machines import archs_of_file, this_system
+from .probing import entries, listing, report, run, step
 
 _COMPILERS = ("g++", "gcc", "clang++", "clang", "c++", "cc")  # In TVM's order.
 _SOURCES = {

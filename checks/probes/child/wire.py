@@ -6,7 +6,7 @@ import socket
 import struct
 from typing import Any, List, Tuple
 
-from .channel import Data
+from ...child.channel import Data
 
 SERVER_MAGIC, TRACKER_MAGIC = 0xFF271, 0x2F271
 REQUEST, SUMMARY = 4, 6

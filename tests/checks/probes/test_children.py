@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.cli import require_program
 from tests.support.environments import interpreter
-from tvmdoctor.checks.probes.child import host, machines
+from tvmdoctor.checks.child import machines
+from tvmdoctor.checks.probes.child import host
 from tvmdoctor.checks.probes.collection import collect
 from tvmdoctor.checks.probes.questions import ask
 from tvmdoctor.checks.probes.reading import to_snapshot
@@ -87,6 +88,11 @@ def test_the_architecture_of_a_file(tmp_path, head, archs):
 )
 def test_what_is_foreign_to_an_arm_board(triple, foreign):
     assert machines.is_foreign(triple, "aarch64", "linux") is foreign
+
+
+@pytest.mark.parametrize(("system", "foreign"), [("linux", True), ("windows", False)])
+def test_mingw_code_is_for_windows(system, foreign):
+    assert machines.is_foreign("x86_64-w64-mingw32", "x86_64", system) is foreign
 
 
 @pytest.mark.slow

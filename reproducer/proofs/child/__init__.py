@@ -1,0 +1,1 @@
+"""What a proof asks of the examined interpreter."""

@@ -1,0 +1,1 @@
+"""The stages of `reproduce`: one small job through each layer of TVM."""
