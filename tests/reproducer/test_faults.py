@@ -75,7 +75,11 @@ def test_a_temporary_folder_that_forbids_execution(tmp_path):
 
 
 def test_a_full_temporary_folder(tmp_path):
-    result = in_own_mounts(tmp_path, "size=16k")
+    assert_fails(in_own_mounts(tmp_path, "size=16k"), "export", "temp-dir-unusable")
+
+
+def test_a_temporary_folder_with_no_room_for_a_scratch_folder(tmp_path):
+    result = in_own_mounts(tmp_path, "nr_inodes=2")
     assert (result.code, result.rules) == (1, ["temp-dir-unusable"]), result
     assert set(result.statuses.values()) == {"skipped"}
 

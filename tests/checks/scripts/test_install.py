@@ -142,7 +142,7 @@ def test_a_file_named_like_a_package_that_tvm_imports_is_not_imported(tmp_path, 
 
 
 def test_no_child_starts_for_a_script_without_tvm(tmp_path, kb, monkeypatch):
-    monkeypatch.setattr(install, "run_child", lambda *_, **__: pytest.fail("a child started"))
+    monkeypatch.setattr(install, "start_child", lambda *_, **__: pytest.fail("a child started"))
     (tmp_path / "job.py").write_text("import numpy")
     found = examine_inputs(
         [tmp_path], kb, facts={"tvm_version": "0.27.0"}, install=InstalledTvm("x")
