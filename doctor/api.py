@@ -530,6 +530,10 @@ def _explain(
     elif has_anything and results.releases != ANY_RELEASE:
         results.notes.append(f"The log looks like {results.releases.describe()}.")
     report = build_report(results, kb)
+    if install and "tvm_path" in results.facts:
+        from tvmdoctor.checks.logs.source_lines import add_source_lines
+
+        add_source_lines(report, Path(results.facts["tvm_path"]), results.quotations)
     if has_unexplained and not _has_error(report):
         # The first finding is read as the root cause. Of a failure that no rule knows, a mere
         # warning in the same log is no more than a guess.

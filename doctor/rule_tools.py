@@ -81,7 +81,7 @@ def draft_rule(log: Path, rule_id: str, kb: KnowledgeBase) -> str:
         raise InputError(f"{rule_id} is not a rule id: use lower-case words and hyphens")
     if rule_id in kb:
         raise InputError(f"there is a rule {rule_id} already")
-    diagnosis = diagnose_files([log], kb)
+    diagnosis = diagnose_files([log], kb, triage=False)
     if not diagnosis.unexplained:
         known = ", ".join(sorted({seen.rule for seen in diagnosis.observations}))
         raise InputError(f"{log}: " + (f"explained already, by {known}" if known else "no error"))

@@ -24,7 +24,7 @@ class KnowledgeBase:
         files = [file for root in roots for file in _rule_files(root)]
         formats = [str(PACKAGE / name) for name in ("rule.py", "patterns.py", "tables/eras.toml")]
         self.name = f"{zlib.crc32(os.fsencode(repr(roots))):08x}"
-        self.stamp = os.fsencode("\n".join(map(_stamp, files + formats)))
+        self.stamp = os.fsencode("\n".join(map(file_stamp, files + formats)))
         packed = cached(f"rules-{self.name}", self.stamp, lambda: _pack(files))
         self._packed = msgspec.msgpack.decode(packed, type=dict[str, msgspec.Raw])
         self._decoded: dict[str, Rule] = {}
@@ -61,7 +61,7 @@ def _rule_files(root: Path) -> list[str]:
     )
 
 
-def _stamp(file: str) -> str:
+def file_stamp(file: str) -> str:
     try:
         status = os.stat(file)
     except OSError as error:

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conditions import holds
@@ -16,11 +16,13 @@ from tvmdoctor.kb.results import (
     Finding,
     Fix,
     Observation,
+    Origin,
     Report,
     Results,
     Symptom,
 )
 from tvmdoctor.kb.rule import Cause, Remedy, Rule
+from tvmdoctor.kb.table_files import read_table
 from tvmdoctor.kb.templates import fill, fill_command, outline
 
 MOST_EVIDENCE = 20
@@ -28,6 +30,8 @@ ALL_RULED_OUT = (
     "The facts of the examined environment rule out every known cause. "
     "The log may come from another environment, or from before a change."
 )
+# A client and its server, or a tuner and its workers, write one failure into several logs.
+_AREAS_ACROSS_LOGS = ("rpc", "tuning")
 _PIP = re.compile(r"(?:python|\{\{fact\.python\|or:python\}\}) -m pip ")
 
 
@@ -46,7 +50,10 @@ def build_report(results: Results, kb: KnowledgeBase) -> Report:
 
     return Report(
         findings=sorted([*findings, *of_groups.values()], key=rank),
-        unexplained=list(results.unexplained),
+        unexplained=[
+            replace(error, origin=_linked(error.origin, results.facts, results.releases))
+            for error in results.unexplained
+        ],
         steps=list(results.steps),
         tables=list(results.tables),
         notes=list(results.notes),
@@ -79,7 +86,8 @@ def conclude(
             finding.title,
         )
 
-    return sorted(_fold(sorted(findings, key=rank), kb), key=rank)
+    explains = {id(finding): seen.explains for finding, seen in zip(findings, merged, strict=True)}
+    return sorted(_fold(sorted(findings, key=rank), kb, explains), key=rank)
 
 
 def _merge(observations: Iterable[Observation], kb: KnowledgeBase) -> list[Observation]:
@@ -113,10 +121,11 @@ def _combine(group: list[Observation], kb: KnowledgeBase) -> Observation:
         count=sum(seen.count for seen in peers),
         severity=min(severities, key=SEVERITIES.index),
         weight=max(seen.weight for seen in group),
+        origin=next(filter(None, (seen.origin for seen in group)), None),
     )
 
 
-def _fold(ranked: list[Finding], kb: KnowledgeBase) -> list[Finding]:
+def _fold(ranked: list[Finding], kb: KnowledgeBase, explains: Mapping[int, list[str]]) -> list[Finding]:
     roots = list(ranked)
     for symptom in reversed(ranked):
         causes = _causes_of(symptom.rule, kb)
@@ -124,7 +133,10 @@ def _fold(ranked: list[Finding], kb: KnowledgeBase) -> list[Finding]:
             (
                 other
                 for other in roots
-                if other is not symptom and other.rule in causes and _may_absorb(other, symptom)
+                if other is not symptom
+                and (other.rule in causes or symptom.rule in explains[id(other)])
+                and _may_absorb(other, symptom)
+                and _is_same_job(other, symptom, kb)
             ),
             None,
         )
@@ -142,6 +154,14 @@ def _may_absorb(cause: Finding, symptom: Finding) -> bool:
     return not guess_over_fact and (cause.severity != "info" or symptom.severity == "info")
 
 
+def _is_same_job(cause: Finding, symptom: Finding, kb: KnowledgeBase) -> bool:
+    """Two logs that are explained together may come from unrelated runs."""
+    if not (cause.origin and symptom.origin) or cause.confidence == "confirmed":
+        return True
+    shared = {line.file for line in cause.evidence} & {line.file for line in symptom.evidence}
+    return bool(shared) or kb[symptom.rule].area in _AREAS_ACROSS_LOGS
+
+
 def _causes_of(rule_id: str, kb: KnowledgeBase) -> set[str]:
     causes: set[str] = set()
     pending = [rule_id]
@@ -156,6 +176,8 @@ def build_finding(
     rule: Rule, seen: Observation, facts: Mapping[str, str], releases: Releases
 ) -> Finding:
     values = seen.values | {f"fact.{name}": value for name, value in facts.items()}
+    origin = asdict(seen.origin or Origin())
+    values |= {f"origin.{name}": value for name, value in origin.items() if isinstance(value, str)}
     relevant = [cause for cause in rule.causes if _is_relevant(cause, values, releases)]
     standing = [cause for cause in relevant if not _is_ruled_out(cause, values)]
     confirmed = [
@@ -171,15 +193,25 @@ def build_finding(
     confidence = "confirmed" if confirmed else seen.confidence
     if len(standing) < len(relevant) and not standing and seen.confidence != "confirmed":
         causes, confidence = [ALL_RULED_OUT], "possible"
+    remedies = [
+        fix
+        for fix in rule.fixes
+        if _is_relevant(fix, values, releases) and not _is_ruled_out(fix, values)
+    ]
+    writer = origin["written_by"]
+    fitting = [fix for fix in remedies if not _is_others_code(fix, writer)]
     fixes = [
         Fix(text, _command(fix.command, values, facts) if fix.command else None)
-        for fix in rule.fixes
-        if _is_relevant(fix, values, releases)
-        and not _is_ruled_out(fix, values)
-        and (text := _text(fix, values, releases))
+        for fix in fitting
+        if (text := _text(fix, values, releases))
     ]
+    if len(fitting) < len(remedies):
+        table = read_table("next_steps")["written_by"]
+        advice = table.get(writer, table["package"])
+        causes.insert(0, advice["cause"].format(package=writer))
+        fixes.append(Fix(advice["text"].format(package=writer), advice.get("command")))
     provable = any(Releases.parse(proof.tvm).overlaps(releases) for proof in rule.proofs)
-    return Finding(
+    finding = Finding(
         rule=rule.id,
         severity=seen.severity or rule.severity,
         confidence=confidence,
@@ -190,7 +222,32 @@ def build_finding(
         count=seen.count,
         values=seen.values,
         proof=f"tvmdoctor reproduce {rule.id}" if provable else None,
+        origin=_linked(seen.origin, facts, releases),
     )
+    if seen.known_bug:
+        from tvmdoctor.kb.reported import add_known_bug
+
+        add_known_bug(finding, seen.known_bug, releases, facts.get("tvm_version"))
+    return finding
+
+
+def _is_others_code(fix: Remedy, writer: str | None) -> bool:
+    """TVM's lowering writes kernels, but the graph that it lowers may be the user's."""
+    return bool(fix.own_code and writer) and (fix.own_code, writer) != ("graph", "lowering")
+
+
+def _linked(origin: Origin | None, facts: Mapping[str, str], releases: Releases) -> Origin | None:
+    """Line numbers hold for one release only, and for no development build."""
+    version = facts.get("tvm_version", "")
+    major, minor = (Releases.of_version(version) if version else releases).start
+    is_exact = "dev" not in version and (version or releases.stop == (major, minor + 1))
+    site = re.fullmatch(r"((?:src|include|python)/[\w/.]+):(\d+)", (origin and origin.site) or "")
+    if not (origin and site and is_exact and origin.package == "tvm" and minor >= 6):
+        return origin
+    if "ffi/" in site[1]:
+        return origin
+    link = f"https://github.com/apache/tvm/blob/v{major}.{minor}.0/{site[1]}#L{site[2]}"
+    return replace(origin, link=link)
 
 
 def _command(template: str, values: Mapping[str, str], facts: Mapping[str, str]) -> str | None:

@@ -1,14 +1,20 @@
 """The result model that every command fills and every renderer reads."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
 
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 
+if TYPE_CHECKING:
+    from tvmdoctor.kb.reported import KnownBug
+
 Severity = Literal["error", "warning", "info"]
 Confidence = Literal["confirmed", "likely", "possible"]
 Status = Literal["passed", "failed", "skipped", "crashed", "timed-out"]
+Phase = Literal[
+    "build", "install", "frontend", "schedule", "tuning", "compile", "export", "rpc", "runtime"
+]
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 CONFIDENCES: tuple[Confidence, ...] = ("confirmed", "likely", "possible")
@@ -22,6 +28,20 @@ class Evidence(Struct, frozen=True):
     text: str
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """Where an error in a log comes from. What the log does not show is None."""
+
+    package: str | None = None  # Whose code failed.
+    phase: Phase | None = None
+    site: str | None = None  # The file and line that raised.
+    caller: str | None = None  # The innermost line of the user's own code.
+    test: str | None = None
+    function: str | None = None  # The innermost one of TVM or a relative.
+    written_by: str | None = None  # "importer", "lowering" or a package, if it made the IR.
+    link: str | None = None  # To the site in that release's source.
+    source: list[str] = []  # The lines around the site, from the examined install.
+
+
 class Observation(Struct, kw_only=True):
     """A check's claim that a rule applies. `build_report` turns these into findings."""
 
@@ -32,6 +52,9 @@ class Observation(Struct, kw_only=True):
     count: int = 1
     severity: Severity | None = None  # None: the rule's own
     weight: int = 0  # Breaks ties in the ranking; the heavier comes first.
+    origin: Origin | None = None
+    known_bug: "KnownBug | None" = None
+    explains: list[str] = []  # Rules that matched the same error and say less. They fold under it.
 
 
 class Fix(Struct, frozen=True):
@@ -64,6 +87,7 @@ class Finding(Struct, kw_only=True):
     symptoms: list[Symptom] = []
     values: dict[str, str] = {}
     proof: str | None = None  # The command that proves the advice on the user's TVM.
+    origin: Origin | None = None  # Only for a finding from a log.
 
 
 class Ignored(Struct, frozen=True):
@@ -82,6 +106,9 @@ class Unexplained(Struct, kw_only=True):
     count: int = 1
     frame: str | None = None  # The innermost frame inside TVM.
     guesses: list[str] = []  # Ids of the nearest rules. They did not match.
+    origin: Origin | None = None
+    assessment: str | None = None  # Whose error it is, as far as the origin tells.
+    next: list[Fix] = []
 
 
 class Step(Struct, kw_only=True):

@@ -43,6 +43,7 @@ class Remedy(_Section, kw_only=True):
 
     text: str
     command: str | None = None
+    own_code: Literal["kernel", "graph"] | None = None  # It tells the user to change such code.
     tvm: str | None = None
     when: list[str] = []
     ruled_out_by: list[str] = []
@@ -90,7 +91,7 @@ class Rule(_Section, kw_only=True):
     overrides: list[str] = []
     vague: bool = False
     distinct_by: list[str] = []
-    raised_by: list[Literal["check", "records", "script", "reproduce", "run"]] = []
+    raised_by: list[Literal["explain", "check", "records", "script", "reproduce", "run"]] = []
     match: list[Match] = []
     causes: list[Cause]
     fixes: list[Remedy]

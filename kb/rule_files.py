@@ -10,6 +10,7 @@ from tvmdoctor.kb.errors import InputError, did_you_mean
 from tvmdoctor.kb.lookups import LOOKUPS
 from tvmdoctor.kb.patterns import compiled, required_literals
 from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Origin
 from tvmdoctor.kb.rule import Cause, Example, Match, Proof, Remedy, Rule
 from tvmdoctor.kb.table_files import FOLDER, read_table
 from tvmdoctor.kb.text import read_text
@@ -90,12 +91,13 @@ def _validate_wording(rule: Rule) -> None:
     # Checks and lookups supply values in code, so only their facts can be verified here.
     open_ended = rule.raised_by or any(match.lookup for match in rule.match)
     for name in sorted(names - known):
-        if name.startswith("fact.") or not open_ended:
+        if name.startswith(("fact.", "origin.")) or not open_ended:
             raise ValueError(f"nothing gives a value to {name}.{did_you_mean(name, known)}")
 
 
 def _known_names(rule: Rule) -> set[str]:
     known = {f"fact.{name}" for name in read_table("facts")}
+    known.update(f"origin.{name}" for name in Origin.__struct_fields__)
     for match in rule.match:
         known.update(match.values)
         for pattern in (match.text, *match.near, *match.anywhere, *match.capture, match.frame):

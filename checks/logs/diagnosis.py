@@ -42,10 +42,12 @@ def diagnose_files(
     found: Sequence[Path] = (),
     names: Mapping[Path, str] | None = None,
     on_progress: OnProgress | None = None,
+    triage: bool = True,
 ) -> Results:
     """`found` are files from a folder: one that is no log is passed over, not refused.
 
     `names` gives a file of captured output the name under which its lines are quoted.
+    Without `triage`, every error that no rule matches stays unexplained.
     """
     scanner, notes, files = Scanner(kb), Notes(), list[str]()
 
@@ -75,7 +77,7 @@ def diagnose_files(
         with contextlib.suppress(InputError):
             read(path)
             notes.add(f"Also read {path}, which the log points to.")
-    diagnosis = _resolve(scanner, notes, files, from_tvm=False)
+    diagnosis = _resolve(scanner, notes, files, from_tvm=False, triage=triage)
     severities = map(kb.severity_of, diagnosis.observations)
     if notes.gaps and not diagnosis.unexplained and "error" not in severities:
         # The error may be in the part that was not read, so this must not pass for a clean log.
@@ -96,9 +98,10 @@ def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
             yield path
 
 
-def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -> Results:
+def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool, triage: bool = True) -> Results:
     resolution = Resolution(scanner, from_tvm)
-    unexplained = resolution.unexplained()
+    verdicts = resolution.verdicts(triage)
+    unexplained = verdicts.unexplained
     if unexplained:
         add_guesses(unexplained, scanner.index)
     if scanner.sampler.has_too_many_kinds:
@@ -115,7 +118,7 @@ def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool) -
     if resolution.has_estimates:
         notes.add("Repeated lines were counted but not all read, so large counts are estimates.")
     return Results(
-        observations=resolution.observations(),
+        observations=verdicts.observations,
         unexplained=unexplained,
         releases=resolution.releases(),
         notes=notes.all,

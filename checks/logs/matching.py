@@ -13,6 +13,7 @@ from tvmdoctor.checks.logs.input.lines import (
     excerpt,
     without_digits,
 )
+from tvmdoctor.checks.logs.origin import Scene
 from tvmdoctor.checks.logs.scan.index import TVM_SIGN, Index, Pattern, scan
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.lookups import lookup_named
@@ -152,6 +153,7 @@ class ErrorLine(NamedTuple):
     """What to show if no rule explains the incident."""
 
     lines: list[int]  # The telling line and, outside a traceback, its repeats.
+    at: int  # The telling line.
     number: int
     text: str
     frame: str | None
@@ -170,6 +172,13 @@ class Episode(NamedTuple):
     is_trial: bool  # It is the result of one tuning trial.
     # The lines that this episode counts, with their situations. Another chunk counts the others.
     owned: dict[int, Any]
+    scene: Scene
+
+
+def scene_of(passage: Passage, span: range) -> Scene:
+    scope = passage.scope(span[0])
+    around = [line.text for line in passage.lines[scope.start : scope.stop]]
+    return Scene([line.text for line in passage.lines[span.start : span.stop]], span.start, around)
 
 
 def failures_of(
@@ -188,6 +197,7 @@ def failures_of(
         repeats = [i for i in incident.errors if shape(passage.lines[i].text) == shape(text)]
         failures[after] = ErrorLine(
             lines=[line] if incident.has_exception or not repeats else repeats,
+            at=line,
             number=passage.lines[line].number,
             text=excerpt(passage.message(line)),
             frame=frame and shorten(frame, LONGEST_EVIDENCE),

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from tvmdoctor.checks.logs.matching import Episode, ErrorLine, RuleMatch, shape
 from tvmdoctor.checks.logs.scan.index import GOOD_TRIAL, RELATIVE_SIGN, TVM_SIGN, Index
 from tvmdoctor.checks.logs.scan.scanner import Scanner
+from tvmdoctor.checks.logs.verdicts import Place, Verdicts
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
 from tvmdoctor.kb.results import Confidence, Evidence, Observation, Severity, Unexplained
 from tvmdoctor.kb.rule import Match
@@ -33,6 +34,7 @@ class Resolution:
         self._unexplained: dict[str, Unexplained] = {}
         self._aftermath: set[str] = set()
         self._counts: dict[int, float] = {}
+        self._places: dict[int, Place] = {}
         self.has_estimates = False
         self.surroundings: list[str] = []  # Of the lines that are quoted.
         self.reached: set[tuple[str, int]] = set()  # (rule, the place of the match)
@@ -56,6 +58,14 @@ class Resolution:
         errors = [error for key, error in self._unexplained.items() if key not in self._aftermath]
         severities = map(self._kb.severity_of, self._observations.values())
         return errors if errors or "error" in severities else list(self._unexplained.values())
+
+    def verdicts(self, triage: bool) -> Verdicts:
+        verdicts = Verdicts(self._kb, self._shows_tvm, self._from_tvm)
+        for seen in self.observations():
+            verdicts.add_observation(seen, self._places[id(seen)])
+        for error in self.unexplained():
+            verdicts.add_error(error, self._places[id(error)], triage)
+        return verdicts
 
     def releases(self) -> Releases:
         """The releases that can have printed the log. Signs that conflict prove nothing."""
@@ -131,6 +141,7 @@ class Resolution:
             )
             key = (*subject_key, best.place, fresh.confidence, is_harmless)
             seen = self._observations.setdefault(key, fresh)
+            self._places.setdefault(id(seen), Place(episode.scene, best.line))
             known = Counter(shape(line.text) for line in seen.evidence)
             for number, text, surroundings in (line for match in group for line in match.evidence):
                 if len(seen.evidence) < _MOST_EVIDENCE and not known[shape(text)]:
@@ -155,6 +166,7 @@ class Resolution:
         )
         self.surroundings += [] if key in self._unexplained else [failure.surroundings]
         self._count(self._unexplained.setdefault(key, fresh), episode, lines)
+        self._places.setdefault(id(self._unexplained[key]), Place(episode.scene, failure.at))
         if failure.is_aftermath:
             self._aftermath.add(key)
 
@@ -179,7 +191,7 @@ def add_guesses(errors: list[Unexplained], index: Index) -> None:
         scores: dict[str, float] = {}
         for rule, words in patterns:
             shared = sum(rarity[word] for word in words & message)
-            if len(words & message) >= 2 and shared >= 0.4 * sum(map(rarity.__getitem__, words)):
+            if len(words & message) >= 3 and shared >= 0.8 * sum(map(rarity.__getitem__, words)):
                 scores[rule] = max(scores.get(rule, 0), shared)
         error.guesses = sorted(scores, key=lambda rule: (-scores[rule], rule))[:MOST_GUESSES]
 

@@ -57,7 +57,10 @@ _OWNER_OF_FUNCTION = {
     "mlc-llm": r"mlc::",
     "python": r"_?Py[A-Z_]",
 }
-_TVM_SOURCE = r"\bsrc/(?:arith|ir|node|rela[xy]|runtime|s_tir|target|te|tirx?)/"
+_TVM_SOURCE = (
+    r"\bsrc/(?:arith|auto_scheduler|ir|meta_schedule|node|rela[xy]|runtime|s_tir|target|te|tirx?"
+    r"|topi)/"
+)
 
 # Most logs need none of these, and compiling them all would slow every start.
 _IPYTHON_HEADER = r"[\w.]{1,80} +Traceback \(most recent call last\)$"
@@ -135,6 +138,11 @@ def parse_file_frame(text: str) -> Frame | None:
     """Read a line of the form `File "a.py", line 1, in f`."""
     found = _find_file_frame(text)
     return _file_frame(found, text) if found else None
+
+
+def frame_at(file: str, line: str) -> Frame:
+    """The frame of a place that a message names."""
+    return _frame(file, line, None, not file.endswith(".py"), f"{file}:{line}")
 
 
 def is_header(text: str) -> bool:

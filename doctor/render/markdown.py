@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from tvmdoctor.kb.results import Finding, Report, Step, Table, Unexplained
+from tvmdoctor.kb.results import Finding, Fix, Report, Step, Table, Unexplained
 from tvmdoctor.render import Presentation
 from tvmdoctor.render.plain import (
     UNEXPLAINED_TITLE,
     confidence_text,
     located,
+    origin_lines,
     printable,
     summary,
     without_workflow_commands,
@@ -48,20 +49,28 @@ def _finding(finding: Finding) -> list[str]:
     lines = [f"### {finding.severity}: {escaped(finding.title)}", ""]
     lines += [f"`{finding.rule}` ({confidence_text(finding)})", ""]
     if finding.evidence:
-        lines += [*code_block(map(located, finding.evidence[:5])), ""]
+        lines += [*code_block([*map(located, finding.evidence[:5]), *origin_lines(finding.origin)]), ""]
     lines += ["**Why**", "", *(f"- {escaped(cause)}" for cause in finding.causes), ""]
-    lines += ["**Fix**", ""]
-    for fix in finding.fixes:
-        lines.append(f"- {escaped(fix.text)}")
-        lines += [f"  {line}" for line in code_block([fix.command], "sh")] if fix.command else []
+    lines += ["**Fix**", "", *_fixes(finding.fixes)]
     if finding.symptoms:
         lines += ["", "**Led to**", "", *(f"- {escaped(s.title)}" for s in finding.symptoms)]
     return [*lines, "", *([f"**Prove** `{finding.proof}`", ""] if finding.proof else [])]
 
 
+def _fixes(fixes: list[Fix]) -> list[str]:
+    lines = []
+    for fix in fixes:
+        lines.append(f"- {escaped(fix.text)}")
+        lines += [f"  {line}" for line in code_block([fix.command], "sh")] if fix.command else []
+    return lines
+
+
 def _unexplained(error: Unexplained) -> list[str]:
     shown = [located(error), *([f"In TVM: {error.frame}"] if error.frame else [])]
+    shown += origin_lines(error.origin)
     lines = [f"### unexplained: {UNEXPLAINED_TITLE}", "", *code_block(shown), ""]
+    lines += [escaped(error.assessment), ""] if error.assessment else []
+    lines += ["**Next**", "", *_fixes(error.next), ""] if error.next else []
     if error.guesses:
         lines += [f"Guesses, by similar words only: {', '.join(error.guesses)}", ""]
     return lines

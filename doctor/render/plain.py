@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tvmdoctor.kb.errors import counted
-from tvmdoctor.kb.results import Evidence, Finding, Report, Unexplained
+from tvmdoctor.kb.results import Evidence, Finding, Fix, Origin, Report, Unexplained
 
 NEXT_STEP = (
     "Run `tvmdoctor check` to examine the install, and `tvmdoctor reproduce` to find the layer "
@@ -45,9 +45,30 @@ def summary(report: Report) -> str:
     return ", ".join(parts) + "." if parts else "No errors or warnings."
 
 
+def origin_text(origin: Origin | None) -> str:
+    """Such as "deploy.py:31 -> tvm (compile), src/tirx/op/op.cc:258"."""
+    if not origin:
+        return ""
+    caller = f"{origin.caller} in {origin.test}" if origin.test else origin.caller
+    site = origin.site if origin.site != origin.caller else None
+    owner = f"{origin.package} ({origin.phase})" if origin.phase else origin.package
+    failed = ", ".join(filter(None, [origin.package and owner, site]))
+    return " -> ".join(filter(None, [caller, failed]))
+
+
+def origin_lines(origin: Origin | None) -> list[str]:
+    text = origin_text(origin)
+    return [f"From: {text}", *filter(None, [origin.link]), *origin.source] if origin and text else []
+
+
+def next_steps(error: Unexplained) -> list[Fix]:
+    return error.next or [Fix(NEXT_STEP)]
+
+
 def advice_text(finding: Finding) -> str:
     lines = [f"{finding.title} ({confidence_text(finding)})"]
     lines += [f"Seen: {located(evidence)}" for evidence in finding.evidence[:5]]
+    lines += origin_lines(finding.origin)
     lines += [f"Why: {cause}" for cause in finding.causes]
     for fix in finding.fixes:
         lines += [f"Fix: {fix.text}", *([f"  $ {fix.command}"] if fix.command else [])]
@@ -60,7 +81,10 @@ def unexplained_text(error: Unexplained) -> str:
     lines = [f"{UNEXPLAINED_TITLE}: {error.text}"]
     lines += [f"In TVM: {error.frame}"] if error.frame else []
     lines += [f"Guess: {', '.join(error.guesses)}"] if error.guesses else []
-    return "\n".join(map(printable, [*lines, NEXT_STEP]))
+    lines += [*origin_lines(error.origin), *filter(None, [error.assessment])]
+    for step in next_steps(error):
+        lines += [step.text, *([f"  $ {step.command}"] if step.command else [])]
+    return "\n".join(map(printable, lines))
 
 
 def confidence_text(finding: Finding) -> str:

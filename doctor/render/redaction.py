@@ -96,7 +96,7 @@ _COMMON = frozenset(
     "true false null".split()
 )
 # Values that programs compare, which a user's name must not corrupt by coincidence.
-_FIXED_KEYS = frozenset(("rule", "severity", "confidence", "status", "proof", "guesses"))
+_FIXED_KEYS = frozenset(("rule", "severity", "confidence", "status", "proof", "guesses", "phase"))
 
 
 class PrivateSpan(NamedTuple):

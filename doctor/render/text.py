@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter
+from itertools import zip_longest
 from typing import TextIO
 
 from msgspec.structs import replace
 
-from tvmdoctor.kb.results import Evidence, Finding, Report, Step, Unexplained
+from tvmdoctor.kb.results import Evidence, Finding, Fix, Origin, Report, Step, Unexplained
 from tvmdoctor.kb.text import shorten
 from tvmdoctor.render import Presentation
 from tvmdoctor.render.plain import (
-    NEXT_STEP,
     UNEXPLAINED_TITLE,
     confidence_text,
     located,
+    next_steps,
+    origin_text,
     place,
     summary,
 )
@@ -31,12 +33,13 @@ def write_text(report: Report, presentation: Presentation, stream: TextIO) -> No
     screen, verbose = Screen(stream), presentation.verbose
     _findings(screen, [f for f in report.findings if f.severity == "error"], verbose)
     shown = report.unexplained if verbose else report.unexplained[:SHOWN_UNEXPLAINED]
-    for error in shown:
+    for error, following in zip_longest(shown, shown[1:]):
         _unexplained(screen, error)
-    if shown:
-        if hidden := len(report.unexplained) - len(shown):
-            screen.line(f"{hidden} more unexplained errors; --verbose shows them.")
-        screen.paragraph("  Next   ", NEXT_STEP, label_style="bold")
+        if not following or next_steps(following) != next_steps(error):
+            _fixes(screen, "  Next   ", next_steps(error))
+        screen.line()
+    if hidden := len(report.unexplained) - len(shown):
+        screen.line(f"{hidden} more unexplained errors; --verbose shows them.")
         screen.line()
     _lesser_findings(screen, report, verbose)
     for table in report.tables:
@@ -95,15 +98,11 @@ def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
         _evidence(screen, "  Seen   " if index == 0 else _INDENT, evidence, verbose)
     if hidden := len(finding.evidence) - len(shown):
         screen.line((f"{_INDENT}and {hidden} more; --verbose shows them", "dim"))
+    _origin(screen, finding.origin)
     for index, cause in enumerate(finding.causes):
         label = "  Why    " if index == 0 else _INDENT
         screen.paragraph(label + "- " * (len(finding.causes) > 1), cause, label_style="bold")
-    for index, fix in enumerate(finding.fixes):
-        label = "  Fix    " if index == 0 else _INDENT
-        label += "- " * (len(finding.fixes) > 1)
-        screen.paragraph(label, fix.text, label_style="bold")
-        if fix.command:
-            screen.line(" " * len(label), ("$ ", "dim"), (fix.command, "cyan"))
+    _fixes(screen, "  Fix    ", finding.fixes)
     for index, symptom in enumerate(finding.symptoms):
         where = place(symptom.evidence[0]) if symptom.evidence else ""
         text = f"{symptom.title} ({where})" if where else symptom.title
@@ -111,6 +110,21 @@ def _finding(screen: Screen, finding: Finding, verbose: bool) -> None:
     if finding.proof:
         screen.line(("  Prove  ", "bold"), ("$ ", "dim"), (finding.proof, "cyan"))
     screen.line()
+
+
+def _fixes(screen: Screen, heading: str, fixes: list[Fix]) -> None:
+    for index, fix in enumerate(fixes):
+        label = (heading if index == 0 else _INDENT) + "- " * (len(fixes) > 1)
+        screen.paragraph(label, fix.text, label_style="bold")
+        if fix.command:
+            screen.line(" " * len(label), ("$ ", "dim"), (fix.command, "cyan"))
+
+
+def _origin(screen: Screen, origin: Origin | None) -> None:
+    if origin and (text := origin_text(origin)):
+        screen.paragraph("  From   ", text, label_style="bold")
+        for line in filter(None, [origin.link, *origin.source]):
+            screen.line((_INDENT + line, "dim"))
 
 
 def _evidence(screen: Screen, label: str, source: Evidence | Unexplained, whole: bool) -> None:
@@ -122,12 +136,14 @@ def _unexplained(screen: Screen, error: Unexplained) -> None:
     repeats = f" ({error.count:,} times)" if error.count > 1 else ""
     screen.line(("unexplained: ", "bold red"), (UNEXPLAINED_TITLE + repeats, "bold"))
     _evidence(screen, "  Seen   ", error, whole=True)
+    _origin(screen, error.origin)
     if error.frame:
         screen.paragraph("  In TVM ", error.frame, label_style="bold")
+    if error.assessment:
+        screen.paragraph("  Whose  ", error.assessment, label_style="bold")
     if error.guesses:
         guesses = f"{', '.join(error.guesses)} (similar words only; see tvmdoctor kb show RULE)"
         screen.paragraph("  Guess  ", guesses, label_style="bold")
-    screen.line()
 
 
 def _lesser_findings(screen: Screen, report: Report, verbose: bool) -> None:

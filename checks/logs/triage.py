@@ -1,0 +1,126 @@
+"""What can be said of an error that no rule knows, from how and where it was raised."""
+
+import re
+
+from tvmdoctor.checks.logs.origin import FAMILY, Scene, Trace
+from tvmdoctor.kb.results import Confidence, Fix, Observation, Origin, Unexplained
+from tvmdoctor.kb.sources import foreign_folder
+from tvmdoctor.kb.table_files import read_table
+
+# Python raises these by itself, so no author meant them as a message to users.
+_ACCIDENT = r"\b(?:Key|Index|Attribute|Name|UnboundLocal|ZeroDivision)Error\b|AssertionError:?$"
+_TYPO = r"\b(?:Name|UnboundLocal)Error\b"
+_CHECK = r"Check failed: |InternalError|AssertionError|Assertion .*failed"
+_BARE_CHECK = r"(?:is false| vs\. [^()]*\)) ?:? ?$"
+_COMPILER = (
+    r"transforms?/|/(?:backend|analysis|arith|dlight|meta_schedule|auto_scheduler)/"
+    r"|target/(?:llvm|source|spirv)/|codegen"
+)
+_IMPORTER = r"/frontend/(?!nn/)(onnx|torch|pytorch|tflite|tensorflow|keras|mxnet|paddle|caffe|\w+)"
+_NOT_THE_MODEL = r"(?:Import|ModuleNotFound|FileNotFound|Memory|OS|Permission|Recursion)Error|Interrupt"
+
+# Whose header, symbol or file the first error of a build is about. The first that matches wins.
+_BUILD_OWNERS = {
+    "config": r"config\.cmake:",
+    "cmake": r"CMake Error",
+    "llvm": r"\bllvm(?:::|/\w)|\bLLVM[A-Z]",
+    "CUDA": r"\b(?:cuda|cu|cublas|cudnn|nvrtc|nccl)[A-Z]\w+|\bCU(?:DA|BLAS|DNN)?_[A-Z]"
+    r"|\b(?:cuda|cublas|cudnn|nvrtc|nccl)\w*\.h\b|\bthrust::",
+    "ROCm": r"\bhip[A-Z/]|\brocblas|\bhsa[_/]",
+    "Vulkan": r"\b[Vv]k[A-Z]\w|\bVK_[A-Z]|vulkan/vulkan|\bspv::|spirv-tools/",
+    "OpenCL": r"\bcl[A-Z]\w|\bCL[_/][A-Za-z]",
+    "linker": r"undefined reference|LNK\d|Undefined symbols|ld(?:\.lld)?: error",
+    "header": r"No such file or directory|file not found|Cannot open include file",
+}
+
+
+def triage(error: Unexplained, trace: Trace, scene: Scene) -> Observation | None:
+    """A finding, if the mechanism tells enough."""
+    origin = trace.origin
+    if origin.phase == "build":
+        return _failed_build(error, trace, scene)
+    if origin.package not in FAMILY or origin.phase == "install":
+        return None
+    if origin.package == "tvm" and trace.path.startswith(("src/", "python/tvm/")):
+        if folder := foreign_folder(trace.path):
+            return _seen("fork-code-failed", "possible", folder=folder)
+    if re.search(_NOT_THE_MODEL, error.text):
+        return None
+    return _failed_importer(trace) or _internal_error(error, trace)
+
+
+def _seen(rule: str, confidence: Confidence, **values: str) -> Observation:
+    return Observation(rule=rule, confidence=confidence, values=values)
+
+
+def _failed_importer(trace: Trace) -> Observation | None:
+    inside = [
+        (frame, found[1])
+        for frame in trace.calls
+        if frame.package == "tvm" and (found := re.search(_IMPORTER, frame.file or ""))
+    ]
+    # What fails in the entry point itself is more often an argument than the model.
+    if not inside or (inside[-1][0].function or "from_").startswith(("from_", "<", "__init__")):
+        return None
+    names = read_table("names/importer")
+    framework = next((names[name] for _, name in inside if name in names), None)
+    if not framework:
+        return None
+    function = inside[-1][0].function or ""
+    return _seen("importer-failed", "likely", framework=framework, function=function)
+
+
+def _internal_error(error: Unexplained, trace: Trace) -> Observation | None:
+    origin, text = trace.origin, error.text
+    is_raised_in_python = trace.path.endswith(".py")
+    values = {"file": trace.path, "package": origin.package or ""}
+    if is_raised_in_python and re.search(_TYPO, text) and "/script/" not in trace.path:
+        return _seen("internal-error", "likely", **values, sign="typo")
+    inside = [frame.file or "" for frame in trace.calls if frame.is_native] + [trace.path]
+    is_lowering = origin.written_by == "lowering" and origin.phase == "compile"
+    is_compiler = origin.phase in ("compile", "tuning") and re.search(_COMPILER, " ".join(inside))
+    if is_lowering or (is_compiler and re.search(_BARE_CHECK, text)):
+        if re.search(f"{_CHECK}|{_ACCIDENT}", text):
+            return _seen("internal-error", "likely", **values, sign="bare")
+    # A check with a message may be there to tell users of their mistake.
+    if is_compiler and not is_raised_in_python and re.search(_CHECK, text):
+        return _seen("internal-error", "possible", **values, sign="message")
+    return None
+
+
+def _failed_build(error: Unexplained, trace: Trace, scene: Scene) -> Observation:
+    if re.search(r"make(?:\[\d+\])?: \*\*\*|ninja: build stopped", error.text):
+        return _seen("build-error-not-shown", "likely")
+    # The path of the file being compiled does not say whose name is missing.
+    said = error.text if "CMake Error" in error.text else re.split("error:? ", error.text)[-1]
+    owner = next((name for name, signs in _BUILD_OWNERS.items() if re.search(signs, said)), "own")
+    if owner in ("own", "header") and "/llvm/" in trace.path:
+        owner = "llvm"
+    values = {"owner": owner, "file": trace.path, "package": trace.origin.package or "tvm"}
+    if owner[0].isupper():
+        values |= {"owner": "sdk", "sdk": owner}
+    if part := re.search(r"/contrib/(\w+)/", trace.path):
+        values["part"] = part[1]
+    if owner == "config" and '"\\n' in scene.context:
+        values["newline"] = "yes"
+    return _seen("source-build-failed", "likely", **values)
+
+
+def advise(error: Unexplained, origin: Origin) -> None:
+    """Say whose error it is, and give the next steps that fit its phase."""
+    table = read_table("next_steps")
+    if origin.package in FAMILY:
+        whose = "family" if origin.package in ("tvm", "tvm-ffi") else "other"
+    else:
+        whose = "other" if origin.package else "user" if origin.caller else "unknown"
+    steps = [*table[whose].get("next", ())]
+    if origin.phase and (whose == "family" or origin.phase == "install"):
+        whose, steps = origin.phase, table[origin.phase]["next"]
+    if re.search(r"(?:Import|ModuleNotFound)Error", error.text):
+        steps = table["install"]["next"]
+    if whose not in ("user", "other"):
+        steps = [*steps, table["report"]]
+    error.assessment = table[whose]["assessment"].format(package=origin.package)
+    error.next = [
+        Fix(step["text"].format(package=origin.package), step.get("command")) for step in steps
+    ]
