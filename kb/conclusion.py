@@ -125,7 +125,9 @@ def _combine(group: list[Observation], kb: KnowledgeBase) -> Observation:
     )
 
 
-def _fold(ranked: list[Finding], kb: KnowledgeBase, explains: Mapping[int, list[str]]) -> list[Finding]:
+def _fold(
+    ranked: list[Finding], kb: KnowledgeBase, explains: Mapping[int, list[str]]
+) -> list[Finding]:
     roots = list(ranked)
     for symptom in reversed(ranked):
         causes = _causes_of(symptom.rule, kb)

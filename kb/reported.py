@@ -110,10 +110,11 @@ def _occurs(part: str, text: str) -> bool:
 
 
 def add_known_bug(finding: Finding, bug: KnownBug, releases: Releases, version: str | None) -> None:
-    """A rule of its own keeps its advice, and gains only the release with the fix."""
+    """A rule of its own keeps its advice, and gains only the link and the release with the fix."""
     upgrade = bug.upgrade_advice(releases, version)
     if finding.rule != "known-bug":
-        finding.fixes += [Fix(f"{bug.title}: {bug.url} {upgrade}")] if upgrade else []
+        if upgrade or not bug.fixed_in:
+            finding.fixes.append(Fix(f"Reported before, in {bug.url} {upgrade or ''}".strip()))
         return
     finding.causes[:0] = [f"In that report: {bug.cause}"] if bug.cause else []
     finding.fixes[:0] = [Fix(text) for text in (upgrade, bug.workaround) if text]

@@ -98,7 +98,9 @@ def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
             yield path
 
 
-def _resolve(scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool, triage: bool = True) -> Results:
+def _resolve(
+    scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool, triage: bool = True
+) -> Results:
     resolution = Resolution(scanner, from_tvm)
     verdicts = resolution.verdicts(triage)
     unexplained = verdicts.unexplained

@@ -13,7 +13,7 @@ _HELPERS = ("python", "unknown", "numpy", "ml-dtypes", "decorator", "pytest", "p
 _MOST_LINES = 400
 _LOOKED_AT = 2000  # Characters of a line.
 
-# By a frame's file and function, or by a message. The first that matches wins.
+# By a frame's file and function. The first that matches wins.
 _PHASES: dict[Phase, str] = {
     "install": r"(?:^|/)(?:tvm|tvm_ffi|tilelang|mlc_llm)/(?:__init__|libinfo)\.py"
     r"|/base\.py:_load_\w*lib",
@@ -25,9 +25,9 @@ _PHASES: dict[Phase, str] = {
     "compile": r"transforms?(?:/|\.py|\.cc|::)|/(?:driver|dlight|arith|engine|compiler_pass)/"
     r"|(?:rela[xy]|tirx?|s_tir)/(?:backend|analysis)/|\btarget/|\bcodegen|CodeGen|/nvcc\.py"
     r"|(?:build_module|vm_build|/build|pipeline|interface/compile)\.py",
-    "schedule": r"/schedule(?:/|\.py)|ScheduleError|ScheduleNode|te::(?:Stage|Schedule)::",
+    "schedule": r"/schedule(?:/|\.py)|ScheduleNode|te::(?:Stage|Schedule)::",
     "runtime": r"\bruntime/(?!(?:object|object_generic|packed_func|registry|logging|data_type)\.)"
-    r"|graph_(?:executor|runtime)|VirtualMachine|GraphExecutor|/serve/|cpp/llm_chat",
+    r"|graph_(?:executor|runtime)|VirtualMachine|GraphExecutor|tensor\.pxi|/serve/|cpp/llm_chat",
 }
 # They pass an error on, or only make an object for their caller.
 _PLUMBING = (
@@ -50,7 +50,11 @@ _BUILD_SIGN = (
     r"CMakeFiles[/\\](?:tvm|mlc_llm|tilelang)|target (?:tvm|mlc_llm|tilelang)|config\.cmake:"
     r"|(?:tvm|mlc-llm|tilelang)[\w.-]*[/\\](?:src|cpp|cmake)[/\\](?!tl_templates)"
 )
-_LOAD_ERROR = r"(?:Import|ModuleNotFound)Error|undefined symbol: |symbol lookup error"
+_PHASE_IN_MESSAGE: dict[Phase, str] = {
+    "install": r"(?:Import|ModuleNotFound)Error|undefined symbol: |symbol lookup error",
+    "schedule": r"ScheduleError",
+    "rpc": r"RPCError",
+}
 _CONDITION = r"Check failed: (.{1,400}?)(?: is false| \([^()]* vs\. |: |$)"
 _PACKAGE_IN_MESSAGE = {
     "tvm": r"\btvm(?:\.(?!ffi)\w|::(?!ffi))|\bTVMError\b|execution of TVM|libtvm(?!_ffi)",
@@ -101,9 +105,10 @@ def trace(scene: Scene, line: int) -> Trace:
     raiser = _raiser(calls)
     is_users = bool(own) and not calls
     package = None if is_users else _package(calls, scene.text)
-    phase = _phase_of_build(message, scene, frames) or _phase(calls) or _phase(frames)
+    phase = _phase_of_build(message, scene, frames) or _phase([*frames, *calls])
     if not phase and not frames:
-        phase = "install" if re.search(_LOAD_ERROR, message) else None
+        signs = _PHASE_IN_MESSAGE.items()
+        phase = next((name for name, sign in signs if re.search(sign, message)), None)
     if phase == "build":
         package = package or "tvm"
     site = frames[-1] if is_users else raiser
@@ -173,7 +178,7 @@ def _in_project(frame: Frame) -> str:
         return _name(frame)
     if frame.is_native:
         found = re.match(r"(?:.*/)?((?:src|include|cpp|cmake)/.*)", file)
-        return found[1] if found else file
+        return found[1] if found else _name(frame)
     found = re.match(r"(?:.*/)?(tvm|tvm_ffi|mlc_llm)/(.*)", file)
     if found and frame.package in FAMILY and frame.package != "bitblas":
         return f"python/{found[1]}/{found[2]}"
@@ -189,15 +194,17 @@ def _raiser(calls: list[Frame]) -> Frame | None:
         and (frame.line or frame.file.endswith((".cc", ".h", ".mm", ".cu")))
         and not re.search(_PLUMBING, _place(frame))
     ]
-    return telling[-1] if telling else None
+    # The containers of tvm-ffi only refuse what their caller asks for.
+    specific = [frame for frame in telling if frame.package != "tvm-ffi" or frame.is_native]
+    return (specific or telling)[-1] if telling else None
 
 
 def _function(calls: list[Frame]) -> str | None:
     for frame in reversed(calls):
         name = re.split(r"[(<]", frame.function or "")[0].rpartition(" ")[2]
-        if name and frame.package in FAMILY and not re.search(_PLUMBING, _place(frame)):
-            if frame.package != "tvm-ffi" and not re.search(_CONTAINERS, _place(frame)):
-                return name[:120]
+        is_telling = not re.search(f"{_PLUMBING}|{_CONTAINERS}", _place(frame))
+        if name and is_telling and frame.package in FAMILY and frame.package != "tvm-ffi":
+            return name[:120]
     return None
 
 

@@ -13,11 +13,13 @@ _TYPO = r"\b(?:Name|UnboundLocal)Error\b"
 _CHECK = r"Check failed: |InternalError|AssertionError|Assertion .*failed"
 _BARE_CHECK = r"(?:is false| vs\. [^()]*\)) ?:? ?$"
 _COMPILER = (
-    r"transforms?/|/(?:backend|analysis|arith|dlight|meta_schedule|auto_scheduler)/"
+    r"transforms?/|/(?:backend|analysis|arith|dlight|schedule_rule|postproc|search_policy)/"
     r"|target/(?:llvm|source|spirv)/|codegen"
 )
-_IMPORTER = r"/frontend/(?!nn/)(onnx|torch|pytorch|tflite|tensorflow|keras|mxnet|paddle|caffe|\w+)"
-_NOT_THE_MODEL = r"(?:Import|ModuleNotFound|FileNotFound|Memory|OS|Permission|Recursion)Error|Interrupt"
+_IMPORTER = r"/frontend/(?!nn/)(onnx|tensorflow|paddle|caffe|[a-z]+)"
+_NOT_THE_MODEL = (
+    r"(?:Import|ModuleNotFound|FileNotFound|Memory|OS|Permission|Recursion)Error|Interrupt"
+)
 
 # Whose header, symbol or file the first error of a build is about. The first that matches wins.
 _BUILD_OWNERS = {
@@ -41,9 +43,9 @@ def triage(error: Unexplained, trace: Trace, scene: Scene) -> Observation | None
         return _failed_build(error, trace, scene)
     if origin.package not in FAMILY or origin.phase == "install":
         return None
-    if origin.package == "tvm" and trace.path.startswith(("src/", "python/tvm/")):
-        if folder := foreign_folder(trace.path):
-            return _seen("fork-code-failed", "possible", folder=folder)
+    is_in_tvm = origin.package == "tvm" and trace.path.startswith(("src/", "python/tvm/"))
+    if is_in_tvm and (folder := foreign_folder(trace.path)):
+        return _seen("fork-code-failed", "possible", folder=folder)
     if re.search(_NOT_THE_MODEL, error.text):
         return None
     return _failed_importer(trace) or _internal_error(error, trace)
@@ -77,11 +79,15 @@ def _internal_error(error: Unexplained, trace: Trace) -> Observation | None:
     if is_raised_in_python and re.search(_TYPO, text) and "/script/" not in trace.path:
         return _seen("internal-error", "likely", **values, sign="typo")
     inside = [frame.file or "" for frame in trace.calls if frame.is_native] + [trace.path]
-    is_lowering = origin.written_by == "lowering" and origin.phase == "compile"
+    is_direct_call = "/topi/" in (trace.calls[0].file or "") if trace.calls else False
+    is_lowering = (origin.written_by, origin.phase) == (
+        "lowering",
+        "compile",
+    ) and not is_direct_call
     is_compiler = origin.phase in ("compile", "tuning") and re.search(_COMPILER, " ".join(inside))
-    if is_lowering or (is_compiler and re.search(_BARE_CHECK, text)):
-        if re.search(f"{_CHECK}|{_ACCIDENT}", text):
-            return _seen("internal-error", "likely", **values, sign="bare")
+    is_unforeseen = is_lowering or (is_compiler and re.search(_BARE_CHECK, text))
+    if is_unforeseen and re.search(f"{_CHECK}|{_ACCIDENT}", text):
+        return _seen("internal-error", "likely", **values, sign="bare")
     # A check with a message may be there to tell users of their mistake.
     if is_compiler and not is_raised_in_python and re.search(_CHECK, text):
         return _seen("internal-error", "possible", **values, sign="message")

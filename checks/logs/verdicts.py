@@ -69,7 +69,11 @@ class Verdicts:
 
         bugs, node = self._known_bugs(place, origin), self._failed_node(error, origin)
         seen = triage(error, found, place.scene)
-        if bugs and not (bugs[0].weak and seen and seen.confidence == "likely"):
+        # A report that was never settled says less than a sure reading of the mechanism.
+        is_settled = bugs and not bugs[0].weak and (bugs[0].fixed_in or bugs[0].workaround)
+        if bugs and seen and not is_settled:
+            seen.known_bug = bugs[0]
+        elif bugs:
             seen = self._known(bugs[0], place, origin)
             seen.explains = [_FAILED_NODE] if node else []
         if seen and origin.phase == "build":

@@ -49,7 +49,10 @@ def _finding(finding: Finding) -> list[str]:
     lines = [f"### {finding.severity}: {escaped(finding.title)}", ""]
     lines += [f"`{finding.rule}` ({confidence_text(finding)})", ""]
     if finding.evidence:
-        lines += [*code_block([*map(located, finding.evidence[:5]), *origin_lines(finding.origin)]), ""]
+        lines += [
+            *code_block([*map(located, finding.evidence[:5]), *origin_lines(finding.origin)]),
+            "",
+        ]
     lines += ["**Why**", "", *(f"- {escaped(cause)}" for cause in finding.causes), ""]
     lines += ["**Fix**", "", *_fixes(finding.fixes)]
     if finding.symptoms:

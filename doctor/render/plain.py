@@ -58,7 +58,9 @@ def origin_text(origin: Origin | None) -> str:
 
 def origin_lines(origin: Origin | None) -> list[str]:
     text = origin_text(origin)
-    return [f"From: {text}", *filter(None, [origin.link]), *origin.source] if origin and text else []
+    return (
+        [f"From: {text}", *filter(None, [origin.link]), *origin.source] if origin and text else []
+    )
 
 
 def next_steps(error: Unexplained) -> list[Fix]:

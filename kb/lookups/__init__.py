@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 # Each lookup's module, which is imported only if a log needs it.
 LOOKUPS = {
     "moved_api": "apis",
+    "global_function": "functions",
     **dict.fromkeys(("mcpu", "target_attribute", "target_string"), "targets"),
-    **dict.fromkeys(("byte_counts", "cuda_launch", "tensor_types", "tuning_progress"), "captures"),
+    **dict.fromkeys(
+        ("byte_counts", "cuda_launch", "mismatch", "tensor_types", "tuning_progress"), "captures"
+    ),
 }
 Lookup = Callable[[Mapping[str, str]], dict[str, str] | None]
 

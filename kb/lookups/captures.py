@@ -47,3 +47,22 @@ def tuning_progress(values: Mapping[str, str]) -> dict[str, str] | None:
     """
     trials = int(values["trials"])
     return {} if trials >= min(int(values["planned"]), int(values["enough"])) > 0 else None
+
+
+def mismatch(values: Mapping[str, str]) -> dict[str, str] | None:
+    """Reads the figures of a failed comparison of arrays: `size` is the kind of difference."""
+    wrong, total = int(values["wrong"]), int(values["total"])
+    try:
+        absolute, relative = (float(values.get(name, "1")) for name in ("absolute", "relative"))
+    except ValueError:
+        absolute = relative = 1.0
+    is_few = wrong < total / 20
+    if not math.isfinite(absolute):
+        size = "nan"
+    elif absolute > 1e9 and relative > 1e-2:
+        size = "huge"
+    elif relative < 1e-2 or (absolute < 1e-2 and is_few) or absolute < 1e-5:
+        size = "small"
+    else:
+        size = "few" if is_few and "absolute" in values else "large"
+    return {"size": size, "share": f" in {wrong:,} of {total:,} elements"} if wrong else None

@@ -9,7 +9,15 @@ from typing import Any
 from tvmdoctor.checks.logs.incidents import GAP, Incident, Passage
 from tvmdoctor.checks.logs.input.lines import clean, read_lines
 from tvmdoctor.checks.logs.input.sources import Source
-from tvmdoctor.checks.logs.matching import Episode, Matcher, failures_of, is_trial, quote, scene_of, shape
+from tvmdoctor.checks.logs.matching import (
+    Episode,
+    Matcher,
+    failures_of,
+    is_trial,
+    quote,
+    scene_of,
+    shape,
+)
 from tvmdoctor.checks.logs.scan.index import Index
 from tvmdoctor.checks.logs.scan.sampling import (
     MARGIN_BYTES,
@@ -160,7 +168,15 @@ class Scanner:
                 owned = {i: at.get(offsets[i]) for i in used if 0 <= offsets[i] < size}
                 is_one = isinstance(group, Incident) and (group.has_exception or group.is_traceback)
                 self.episodes.append(
-                    Episode(name, matches, failures, is_one, is_trial(passage, span[0]), owned, scene_of(passage, span))
+                    Episode(
+                        name,
+                        matches,
+                        failures,
+                        is_one,
+                        is_trial(passage, span[0]),
+                        owned,
+                        scene_of(passage, span),
+                    )
                 )
                 problems = [match.rule for match in matches]
                 problem = frozenset(problems or (shape(f.text) for f in failures.values()))
