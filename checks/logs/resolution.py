@@ -17,7 +17,6 @@ NO_RESULTS = "all-trials-fail"
 _MOST_EVIDENCE = 6
 MOST_GUESSES = 2
 _GUESSED_ERRORS = 20
-_NOISE = re.compile(r"\(\?P<\w+>|\\[a-zA-Z]|\[[^\]]{0,40}\]")
 _WORD = re.compile(r"[a-z_]{3,}")
 _COMMON = frozenset("the and for not with that this has was are but check failed error".split())
 
@@ -180,9 +179,10 @@ class Resolution:
 
 def add_guesses(errors: list[Unexplained], index: Index) -> None:
     patterns = [
-        (pattern.rule, _words(_NOISE.sub(" ", pattern.regex)))
-        for pattern in index.patterns
-        if pattern.role == "rule"
+        (index.patterns[user].rule, _words(literal))
+        for literal, users in zip(index.literals, index.users, strict=True)
+        for user in users
+        if index.patterns[user].role == "rule"
     ]
     spread = Counter(word for _, words in patterns for word in words)
     rarity = {word: math.log(1 + len(patterns) / count) for word, count in spread.items()}

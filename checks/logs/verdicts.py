@@ -106,7 +106,7 @@ class Verdicts:
         from tvmdoctor.kb.reported import known_bugs_in
 
         # A whole traceback that does not show the project is not that project's error.
-        is_whole = origin.caller and origin.package
+        is_whole = origin.caller and (origin.package or not self._shows_tvm)
         return [
             bug
             for bug in known_bugs_in(place.scene.text, place.scene.context)
