@@ -179,19 +179,21 @@ class Resolution:
 
 def add_guesses(errors: list[Unexplained], index: Index) -> None:
     patterns = [
-        (index.patterns[user].rule, _words(literal))
+        (index.patterns[user].rule, literal.lower(), _words(literal))
         for literal, users in zip(index.literals, index.users, strict=True)
         for user in users
         if index.patterns[user].role == "rule"
     ]
-    spread = Counter(word for _, words in patterns for word in words)
+    spread = Counter(word for *_, words in patterns for word in words)
     rarity = {word: math.log(1 + len(patterns) / count) for word, count in spread.items()}
     for error in errors[:_GUESSED_ERRORS]:
         message = _words(error.text)
         scores: dict[str, float] = {}
-        for rule, words in patterns:
+        for rule, literal, words in patterns:
+            if literal in error.text.lower():  # The rule has seen this error, and refused it.
+                continue
             shared = sum(rarity[word] for word in words & message)
-            if len(words & message) >= 3 and shared >= 0.8 * sum(map(rarity.__getitem__, words)):
+            if len(words & message) >= 5 and shared >= 0.9 * sum(map(rarity.__getitem__, words)):
                 scores[rule] = max(scores.get(rule, 0), shared)
         error.guesses = sorted(scores, key=lambda rule: (-scores[rule], rule))[:MOST_GUESSES]
 
