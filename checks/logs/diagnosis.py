@@ -32,7 +32,7 @@ def diagnose_text(
     with contextlib.suppress(NotALog):
         for source in LogReader(name, notes).sources(io.BytesIO(text.encode(errors="replace"))):
             scanner.scan(source)
-    return _resolve(scanner, notes, [name], from_tvm)
+    return _resolve(scanner, notes, [name], from_tvm, pasted=[] if from_tvm else [name])
 
 
 def diagnose_files(
@@ -66,6 +66,9 @@ def diagnose_files(
             if len(named) + len(found) == 1:
                 raise
             notes.add(f"{error}.")
+    # A folder, an archive and a notebook hold other text too.
+    given = {(names or {}).get(path, str(path)) for path in named if path.suffix != ".ipynb"}
+    pasted = [name for name in files if name in given or name == "<stdin>"]
     for path in found:
         try:
             read(path)
@@ -77,7 +80,7 @@ def diagnose_files(
         with contextlib.suppress(InputError):
             read(path)
             notes.add(f"Also read {path}, which the log points to.")
-    diagnosis = _resolve(scanner, notes, files, from_tvm=False, triage=triage)
+    diagnosis = _resolve(scanner, notes, files, from_tvm=False, pasted=pasted, triage=triage)
     severities = map(kb.severity_of, diagnosis.observations)
     if notes.gaps and not diagnosis.unexplained and "error" not in severities:
         # The error may be in the part that was not read, so this must not pass for a clean log.
@@ -99,9 +102,19 @@ def _pointed_to(pointers: dict[str, str], given: list[Path]) -> Iterator[Path]:
 
 
 def _resolve(
-    scanner: Scanner, notes: Notes, files: list[str], from_tvm: bool, triage: bool = True
+    scanner: Scanner,
+    notes: Notes,
+    files: list[str],
+    from_tvm: bool,
+    pasted: list[str],
+    triage: bool = True,
 ) -> Results:
+    """`pasted` names the logs that may be a bare message."""
     resolution = Resolution(scanner, from_tvm)
+    if not (resolution.observations() or any(episode.failures for episode in scanner.episodes)):
+        for name in pasted:
+            scanner.read_as_message(name)
+        resolution = Resolution(scanner, from_tvm)
     verdicts = resolution.verdicts(triage)
     unexplained = verdicts.unexplained
     if unexplained:

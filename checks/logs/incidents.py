@@ -1,146 +1,25 @@
-"""Tells what each line is, and groups lines into incidents: one failure with its traceback."""
+"""Groups lines into incidents, each one failure with its traceback, and picks the telling line."""
 
-import functools
 import re
-from enum import Enum, auto
-from typing import Any, NamedTuple
 
 from tvmdoctor.checks.logs.input.lines import Line
-from tvmdoctor.checks.logs.tracebacks import (
-    CHAIN,
-    NATIVE_LINE,
-    is_header,
-    parse_file_frame,
-    parse_lines,
-)
-from tvmdoctor.kb.patterns import any_of
+from tvmdoctor.checks.logs.line_kinds import ERROR_KINDS, FRAME_KINDS, Event, Kind, classify
+from tvmdoctor.checks.logs.tracebacks import HEADER, is_header, parse_lines
 
-_LOOKED_AT = 2000  # Characters of a line. Its kind shows at its start.
 GAP = 10  # Lines of prose after which an incident is over, unless its message is still open.
 
 _REACH = 1000  # Characters of a neighbouring line that redaction sees.
 _HEADINGS = ("Exception ignored ", "Exception in thread ")
+# A converter says this on standard output, and then raises.
+CONVERTER_FAILED = "Error converting operator "
+_TERMINATE = "terminate called after throwing"
+_ABORT = r"\b[Aa]bort|Stack dump"
+_LOG_RECORD = r"\b(?:ERROR|CRITICAL)(?<!LLVM ERROR)\b"
+_BEFORE_ABORT = 5  # Lines in which its reason is looked for.
+_PROSE = (Kind.OTHER, Kind.ERROR)
+_QUIET_KINDS = (Kind.OTHER, Kind.RECORD, Kind.QUOTED)
 _TVM_FRAME = re.compile(r"(?i)[/\\](?:lib)?tvm(?:_ffi|_runtime)?[/\\.(]|tvm::|\"tvm/")
 _PLUMBING = re.compile(r"_ffi/|tvm_ffi/|LogFatal|LogMessage|Backtrace|\(\+0x|TVMFuncCall|/ffi/")
-
-
-class Kind(Enum):
-    HEADER = auto()
-    CHAIN = auto()  # "During handling of the above exception ..."
-    PYTHON_FRAME = auto()
-    NATIVE_FRAME = auto()
-    EXCEPTION = auto()
-    ERROR = auto()  # A failed check, a compiler's error, a crash.
-    AFTERMATH = auto()  # "make: *** Error 2": says only that something else failed.
-    RECORD = auto()  # Tuning progress, a task, a warning or a log record: the start of other news.
-    OTHER = auto()
-
-
-_FRAME_KINDS = (Kind.PYTHON_FRAME, Kind.NATIVE_FRAME)
-ERROR_KINDS = (Kind.EXCEPTION, Kind.ERROR, Kind.AFTERMATH)
-
-
-class Event(NamedTuple):
-    kind: Kind
-    frame: str = ""  # For a rule's `frame`: "path/file.py:function", or a native line.
-    is_open: bool = False  # The message goes on below.
-
-
-_ERRORS = (
-    r"Check failed:|Assert fail:|Assertion .*failed|Segmentation fault|Segfault encountered",
-    r"encountered a Segfault",
-    r"Illegal instruction|Bus error|Floating point exception|LLVM ERROR|Fatal (?:Python )?error",
-    r"terminate called |terminating (?:with|due to) uncaught|Fatal signal \d|FATAL EXCEPTION",
-    r"CMake Error|undefined reference to|Undefined symbols for|symbol lookup error|panicked at",
-    r"error while loading shared|command not found|Exception ignored in|Exception in thread",
-    r"\bfatal(?: error)? *:|\berror (?:LNK|C|MSB)\d{3,5}|[\w)\]] ?: error ?(?::|#\d)|ptxas error",
-    r"\.(?:cc|h|cu|mm):\d+: (?:Error|Fatal)|\[(?:ERROR|FATAL|CRITICAL)\]",
-    r"\b(?:ERROR|CRITICAL) ?[:|]|[a-z]: Error [a-z]",
-    r"\d (?:- )?(?:ERROR|CRITICAL) |double free or|free\(\): invalid|\d Killed  |BUILD FAILED",
-)
-_AFTERMATH = (
-    r"make(?:\[\d+\])?: \*\*\*|ninja: build stopped|ld returned \d+ exit|linker command failed",
-    r"Aborted(?: \(core dumped\)|  |$)|Abort trap|Process completed with exit code [1-9]",
-    r"ERROR: Job failed|Configuring incomplete",
-)
-_BARE_ERROR = re.compile(r"[Ee]rror(?:\[\w+\])?: (?! *[-+\d.e%]+$)|Killed$|ERROR ")
-_LITERALS = (
-    *("error", "exception", "failed", "fatal", "critical", "assert fail", "segmentation fault"),
-    *("segfault", "illegal instruction", "terminat", "undefined ", "panicked at", "not found"),
-    *("double free", "free(): ", "killed", ": ***", "build stopped", "ld returned", "abort"),
-    *("with exit code", "configuring incomplete"),
-)
-# (RE2 pattern, its literals). They admit every line that may be an error; `classify` decides.
-ERROR_SIGNS = (
-    ("|".join((*_ERRORS, *_AFTERMATH)), _LITERALS),
-    (
-        r"(?:Error|Exception|Interrupt|Failed|NotImplemented)(?::|\s*$)|error(?:\[\w+\])?: |ERROR ",
-        ("error", "exception", "interrupt", "failed", "notimplemented"),
-    ),
-    (r"Traceback \(most recent call last\)|Killed\s*$", ("traceback (most", "killed")),
-    (r"E   +assert ", ("e       assert ", "e   assert ")),
-)
-
-_NAME = r"(?:[A-Za-z_][\w$]{0,60}\.){0,8}"
-_EXCEPTION = re.compile(
-    rf"(?:Caused by: |Uncaught (?:\(in promise\) )?|what\(\): +|[`'\"(]{{1,2}})?{_NAME}"
-    r"(?:[A-Z][\w$]{0,60}(?:Error|Exception|Failed|NotImplemented)|Exception|KeyboardInterrupt)"
-    r"(?::\s*(?P<message>.*)|$)"
-)
-_EXCEPTION_IN_RECORD = re.compile(
-    rf"(?:: |\] |\| | - ){_NAME}[A-Z][\w$]{{0,60}}(?:Error|Exception): (?P<message>.*)"
-)
-_ANY_EXCEPTION = re.compile(
-    rf"{_NAME}(?:[A-Z]\w{{4,60}}|(?<=\.)(?:timeout|\w{{0,4}}error|Error|Empty))"
-    r"(?::\s*(?P<message>.*)|$)"
-)
-_METRIC = re.compile(r"[-+.]*\d[-+\d.e%]*$")
-_WARNING = re.compile(r"Warning: |\bWARN(?:ING)?\b|\bwarning: ")
-_RECORD = re.compile(
-    r"\[?\d{4}-\d\d-\d\d[ T]\d\d:|\[Task |Task\(func_name=|(?:INFO|DEBUG)\b|\[ *\d+%\]|\[\d+/\d+\] "
-    r"|={3,} |\$ "
-)
-_OTHER = Event(Kind.OTHER)
-
-
-@functools.cache
-def _error_signs() -> Any:
-    return any_of(["|".join(_AFTERMATH), "|".join(_ERRORS)])
-
-
-def classify(text: str, after_frame: bool) -> Event:
-    """`after_frame`: Python frames came before, so an exception of any name is due."""
-    text = text[:_LOOKED_AT]
-    if frame := parse_file_frame(text):
-        if frame.is_native:
-            return Event(Kind.NATIVE_FRAME, text.replace("\\", "/"))
-        return Event(Kind.PYTHON_FRAME, f"{frame.file}:{frame.function or ''}")
-    exception = _EXCEPTION.match(text) or (after_frame and _ANY_EXCEPTION.match(text)) or None
-    if exception is None:
-        if is_header(text):
-            return Event(Kind.HEADER)
-        if NATIVE_LINE.match(text):
-            return Event(Kind.NATIVE_FRAME, text)
-        if " above exception" in text and CHAIN.search(text):
-            return Event(Kind.CHAIN)
-        if ("arning: " in text or "WARN" in text) and _WARNING.search(text, 0, 300):
-            return Event(Kind.RECORD)
-        if "Error: " in text or "Exception: " in text:
-            exception = _EXCEPTION_IN_RECORD.search(text, 0, 400)
-    if exception:
-        message = exception["message"]
-        if message and _METRIC.match(message) and not after_frame and "KeyError" not in text:
-            return _OTHER
-        return Event(Kind.EXCEPTION, is_open=text.endswith(":") or message == "")
-    # A ScheduleError prints the whole module between these two lines.
-    if text == "The IR with diagnostic is:" or text.startswith("Error message: "):
-        return Event(Kind.ERROR, is_open=text.endswith("is:"))
-    signs = _error_signs()(text.encode(errors="replace")) or ()
-    if 0 in signs:
-        return Event(Kind.AFTERMATH)
-    if signs or _BARE_ERROR.match(text):
-        return Event(Kind.ERROR, is_open=text.endswith(":"))
-    return Event(Kind.RECORD) if _RECORD.match(text) else _OTHER
 
 
 class Incident:
@@ -171,7 +50,8 @@ class Incident:
 
     def add(self, index: int, event: Event, text: str) -> None:
         self.stop = index + 1
-        if event.kind in (Kind.OTHER, Kind.RECORD):
+        if event.kind in _QUIET_KINDS:
+            self.awaits_header |= index == self.start and text.startswith(CONVERTER_FAILED)
             if self.awaits_exception and self.has_python_frames:
                 self.source.add(index)
             return
@@ -179,7 +59,7 @@ class Incident:
         self.awaits_header = event.kind is Kind.CHAIN or text.startswith(_HEADINGS)
         if event.kind is Kind.CHAIN:
             self.links.append(index)
-        if event.kind in _FRAME_KINDS:
+        if event.kind in FRAME_KINDS:
             self.frames.append(index)
         if event.kind in ERROR_KINDS:
             self.errors.append(index)
@@ -205,13 +85,18 @@ class Passage:
             if current and not current.accepts(index, event.kind, line.text):
                 current = None
             # A row of dashes may belong to an error, but tables have them too.
-            is_quiet = event.kind in (Kind.OTHER, Kind.RECORD) or not line.text.strip("-")
+            is_quiet = event.kind in _QUIET_KINDS or not line.text.strip("-")
+            if line.text.startswith(CONVERTER_FAILED) and self._header_follows(index):
+                current = Incident(index)
             if current is None and not is_quiet:
                 current = Incident(index)
             if current:
                 current.add(index, event, line.text)
             self.events.append(event)
             self.incident_at.append(current)
+
+    def _header_follows(self, index: int) -> bool:
+        return any(is_header(line.text) for line in self.lines[index + 1 : index + GAP])
 
     def scope(self, index: int) -> range:
         """The lines that count as "the same error" as this one."""
@@ -230,25 +115,84 @@ class Passage:
     def telling_line(self, incident: Incident, after: int = -1) -> int | None:
         """The line that says best what failed, among the errors past `after`."""
         errors = [index for index in incident.errors if index > after]
+        specific = [index for index in errors if self.events[index].kind is Kind.ERROR]
         exceptions = [index for index in errors if self.events[index].kind is Kind.EXCEPTION]
         if exceptions:
-            last = exceptions[-1]
-            details = [i for i in errors if i > last and self.events[i].kind is Kind.ERROR]
-            return details[0] if details and self.events[last].is_open else last
-        specific = [index for index in errors if self.events[index].kind is Kind.ERROR]
-        if specific or errors:
-            return (specific or errors)[0]
+            return self._past_introduction(exceptions[-1], specific)
+        if specific:
+            return self._past_introduction(specific[0], specific)
+        if errors:
+            return errors[0]
         # A traceback that was cut off before its exception is an error all the same.
         is_cut_off = after < 0 and self.events[incident.start].kind is Kind.HEADER
         return incident.start if is_cut_off else None
 
-    def message(self, index: int) -> str:
-        """The text of a line, with the next one if it only introduces that."""
+    def _past_introduction(self, index: int, specific: list[int]) -> int:
+        """`TVMError:` and `terminate called` only lead up to the message."""
+        for detail in (other for other in specific if other > index):
+            text = self.lines[index].text
+            leads_up = self.events[index].kind is Kind.EXCEPTION or text.startswith("what():")
+            if self.events[index].is_open and leads_up and text != "AssertionError:":
+                return detail
+            if not (_TERMINATE in text and self.lines[detail].text.startswith("what():")):
+                break
+            index = detail
+        return index
+
+    def is_aftermath(self, index: int) -> bool:
+        """Whether the line says only that something failed."""
+        if self.events[index].kind is not Kind.ERROR:
+            return self.events[index].kind in (Kind.AFTERMATH, Kind.HEADER)
+        # `logging.exception` prints a record of its own above the traceback.
+        below = [event.kind for event in self.events[index + 1 : index + 2]]
+        return below == [Kind.HEADER] and bool(re.search(_LOG_RECORD, self.lines[index].text))
+
+    def message(self, index: int) -> tuple[int, str]:
+        """What to quote for a telling line, and the line at which that starts."""
+        text, event, incident = self.lines[index].text, self.events[index], self.incident_at[index]
+        if incident and (HEADER in text or "call first)" in text or "MainThread" in text):
+            # The words are those of every traceback. Its message or its last frame says more.
+            rest = range(incident.last_event + 1, incident.stop)
+            if event.kind is Kind.EXCEPTION and rest and self.events[rest[0]].kind is Kind.OTHER:
+                return rest[0], self.lines[rest[0]].text
+            if text.endswith((":", '"')) and (frame := self.innermost_frame(incident)) is not None:
+                name = text.partition(HEADER)[0] if event.kind is Kind.EXCEPTION else ""
+                return frame, name + self.lines[frame].text
+        if event.is_open and incident:
+            below = (i for i in range(index + 1, incident.stop) if self.events[i].kind in _PROSE)
+            return index, " ".join([text, *(self.lines[i].text for i in list(below)[:1])])
+        if event.kind is Kind.AFTERMATH and (reason := self._reason_above(index)) is not None:
+            return reason, f"{self.lines[reason].text} ... {text}"
+        return index, text
+
+    def _reason_above(self, index: int) -> int | None:
+        """A program that aborts has often just said why, in words of its own."""
+        from tvmdoctor.checks.logs.messages import names_failure
+
+        above = range(index - 1, max(-1, index - _BEFORE_ABORT - 1), -1)
+        plain = [i for i in above if self.events[i].kind is Kind.OTHER and not self.incident_at[i]]
+        reasons = [i for i in plain if names_failure(self.lines[i].text)]
+        if index - 1 in plain and re.search(_ABORT, self.lines[index].text):
+            reasons.append(index - 1)
+        return reasons[0] if reasons else None
+
+    def innermost_frame(self, incident: Incident) -> int | None:
+        stacks = parse_lines(line.text for line in self.lines[incident.start : incident.stop])
+        places = (i for i in reversed(incident.frames) if self.lines[i].text == stacks[-1][-1].text)
+        return next(places, None) if stacks else None
+
+    def only_quotes(self, index: int, column: int) -> bool:
+        """Whether the words at `column` were never printed as a message.
+
+        A traceback that lacks its exception may still show it in the `raise` that ran.
+        """
         text, incident = self.lines[index].text, self.incident_at[index]
-        if self.events[index].is_open and incident:
-            rest = (i for i in range(index + 1, incident.stop) if self.events[i].kind is Kind.OTHER)
-            return " ".join([text, *(self.lines[i].text for i in list(rest)[:1])])
-        return text
+        if not (incident and index in incident.source):
+            return self.events[index].kind is Kind.QUOTED
+        is_string = any(text.count(mark, 0, column) % 2 for mark in "\"'")
+        return is_string and any(
+            self.events[i].kind is Kind.EXCEPTION for i in incident.errors if i > index
+        )
 
     def surroundings(self, index: int, around: int = 0) -> str:
         """A line before it is shortened, with its neighbours: what redaction must know of it."""

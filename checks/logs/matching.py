@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tvmdoctor.checks.logs.incidents import ERROR_KINDS, Incident, Kind, Passage
+from tvmdoctor.checks.logs.incidents import CONVERTER_FAILED, Incident, Passage
 from tvmdoctor.checks.logs.input.lines import (
     COMPARED_LENGTH,
     LONGEST_EVIDENCE,
     excerpt,
     without_digits,
 )
+from tvmdoctor.checks.logs.line_kinds import ERROR_KINDS, Kind
 from tvmdoctor.checks.logs.origin import Scene
 from tvmdoctor.checks.logs.scan.index import TVM_SIGN, Index, Pattern, scan
 from tvmdoctor.kb.base import KnowledgeBase
@@ -39,6 +40,7 @@ class RuleMatch(NamedTuple):
     weight: int
     shows_tvm: bool | None  # None: there is no traceback to tell by.
     on_error_line: bool
+    is_announcement: bool  # Its line names the step, and the exception says what went wrong.
 
 
 class Matcher:
@@ -66,6 +68,11 @@ class Matcher:
             and (found := self._search(self._index.patterns[pattern_id].regex, line))
         ]
 
+    def all_matches(self) -> list[RuleMatch]:
+        found = self.patterns_in(list(range(len(self._passage.lines))))
+        lines = [(line, self._index.patterns[i], match) for line, i, match in found]
+        return self.rule_matches(each for each in lines if each[1].role == "rule")
+
     def rule_matches(self, lines: Iterable[tuple[int, Pattern, Any]]) -> list[RuleMatch]:
         matches = [match for line in lines if (match := self._rule_match(*line))]
         # A message is better evidence than the source line that raised it.
@@ -75,6 +82,8 @@ class Matcher:
     def _rule_match(self, line: int, pattern: Pattern, found: Any) -> RuleMatch | None:
         passage, clause = self._passage, self._kb[pattern.rule].match[pattern.match]
         scope, incident = passage.scope(line), passage.incident_at[line]
+        if self._passage.only_quotes(line, found.start()):
+            return None
         if any(self._nearest(pattern, line, scope) for pattern in clause.unless):
             return None
         required = [self._nearest(pattern, line, scope) for pattern in clause.near]
@@ -105,8 +114,17 @@ class Matcher:
         if incident and incident.has_python_frames and clause.wording == "generic":
             shows_tvm = bool(self._nearest(TVM_SIGN, line, scope))
         is_error = passage.events[line].kind in ERROR_KINDS
+        announces = passage.lines[line].text.startswith(CONVERTER_FAILED)
         return RuleMatch(
-            pattern.rule, pattern.match, line, looked_up, evidence, weight, shows_tvm, is_error
+            pattern.rule,
+            pattern.match,
+            line,
+            looked_up,
+            evidence,
+            weight,
+            shows_tvm,
+            is_error,
+            announces,
         )
 
     def _captured(self, line: int, found: Any) -> dict[str, str]:
@@ -140,6 +158,32 @@ class Matcher:
             if found := compiled(pattern).search(self._passage.events[line].frame):
                 return line, found
         return None
+
+
+def matches_as_exception(
+    passage: Passage, line: int, index: Index, kb: KnowledgeBase
+) -> list[RuleMatch]:
+    """Some rules ask for the exception's name before the message. Each such name is tried."""
+    message, patterns = passage.lines[line], " ".join(each.regex for each in index.patterns)
+    for name in sorted(set(re.findall(r"[A-Z][A-Za-z]*Error(?=: )", patterns))):
+        lead, lines = f"{name}: ", list(passage.lines)
+        lines[line] = message._replace(text=lead + message.text)
+        matches = [
+            match._replace(
+                evidence=[(n, text.removeprefix(lead), near) for n, text, near in match.evidence]
+            )
+            for match in Matcher(Passage(lines), index, kb).all_matches()
+            # The message itself must be what the rule knows, not the name that was added.
+            if match.line == line and _is_known(message.text, match, kb)
+        ]
+        if matches:
+            return matches
+    return []
+
+
+def _is_known(message: str, match: RuleMatch, kb: KnowledgeBase) -> bool:
+    pattern = kb[match.rule].match[match.place].text
+    return sum(word in pattern for word in set(re.findall("[A-Za-z]{2,}", message))) >= 3
 
 
 def look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:
@@ -193,18 +237,23 @@ def failures_of(
         line = passage.telling_line(incident, after)
         if line is None:
             continue
-        text, frame = passage.lines[line].text, passage.innermost_tvm_frame(incident)
-        repeats = [i for i in incident.errors if shape(passage.lines[i].text) == shape(text)]
-        failures[after] = ErrorLine(
-            lines=[line] if incident.has_exception or not repeats else repeats,
-            at=line,
-            number=passage.lines[line].number,
-            text=excerpt(passage.message(line)),
-            frame=frame and shorten(frame, LONGEST_EVIDENCE),
-            surroundings=passage.surroundings(line),
-            is_aftermath=passage.events[line].kind in (Kind.AFTERMATH, Kind.HEADER),
-        )
+        failures[after] = error_line(passage, incident, line)
     return failures
+
+
+def error_line(passage: Passage, incident: Incident, line: int) -> ErrorLine:
+    text, frame = passage.lines[line].text, passage.innermost_tvm_frame(incident)
+    repeats = [i for i in incident.errors if shape(passage.lines[i].text) == shape(text)]
+    quoted, message = passage.message(line)
+    return ErrorLine(
+        lines=[line] if incident.has_exception or not repeats else repeats,
+        at=line,
+        number=passage.lines[quoted].number,
+        text=excerpt(message),
+        frame=frame and shorten(frame, LONGEST_EVIDENCE),
+        surroundings="\n".join(map(passage.surroundings, {quoted, line})),
+        is_aftermath=passage.is_aftermath(line),
+    )
 
 
 def is_trial(passage: Passage, start: int) -> bool:

@@ -33,7 +33,7 @@ _NUMBERED_FRAME = (
     r"|(?:0x\w+ in )?(?P<function>.+?)(?: (?:at|from) (?P<path>\S+?)(?::(?P<line>\d{1,9}))?)?$)"
 )
 _LOCATION = r"at (\S+):(\d{1,9})$"
-_THREAD = re.compile(r"(?:Current t|T)hread 0x|Stack \(most recent call first")
+_THREAD = re.compile(r"(?:Current t|T)hread 0x|Thread \d+ \(|Stack \(most recent call first")
 
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/(?:[^/]+\.egg/)?_*([^/.]+)|(\w+)/.*\.pyx$")
 # Source trees and libraries. The first that matches is the owner.
@@ -75,6 +75,9 @@ _PYTEST_FRAME = r"(\S{1,400}\.(?:py|pxi|cc|h)|<unknown>):(\d+):(?: in (.+)| [\w.
 _PYTEST_END = r"={3,} |-{3,} Captured "
 _PYTEST_SUMMARY = r"(?:FAILED|ERROR) \S+\.py(?:::| - )"
 _DEFINITION = r"(?:async )?def (\w+)"
+_PYTEST_SECTION = r"={3,} (?:(PASSES|XFAILURES|XPASSES) )?"
+_PY_SPY_THREAD = r"Thread \w+ \((?:idle|active)"
+_PY_SPY_FRAME = r"(.{1,500}) \(([^():]{1,400})(?::(\d{1,9}))?\)$"
 _RICH_HEADER = r"[╭┌+][─-]+ Traceback \(most recent call last\) [─-]"
 _RICH_FRAME = r"(.{1,500}):(\d+) ?in ?(.+)|in (.+):(\d+)$"
 _RICH_SOURCE = r"([❱>] +)?\d+(?: [ │|]*(.*))?$"
@@ -207,7 +210,7 @@ def _with_bundled_tvm(stack: list[Frame]) -> list[Frame]:
 
 def as_python(lines: Iterable[Line]) -> list[Line]:
     """Rewrite other tools' tracebacks. Strips indentation, which pasted logs often lose anyway."""
-    return _from_ipython(_from_rich(_from_pytest(lines)))
+    return _from_ipython(_from_py_spy(_from_rich(_from_pytest(lines))))
 
 
 def _python_line(line: Line, file: str, number: str | None, function: str | None) -> Line:
@@ -240,6 +243,17 @@ def _from_ipython(lines: Iterable[Line]) -> list[Line]:
     return result
 
 
+def _from_py_spy(lines: Iterable[Line]) -> Iterator[Line]:
+    """Its frames come innermost first, so they are written as faulthandler's."""
+    inside = False
+    for line in lines:
+        if inside and (frame := re.match(_PY_SPY_FRAME, line.text)):
+            yield line._replace(text=f'File "{frame[2]}", line {frame[3] or 0} in {frame[1]}')
+        else:
+            inside = line.text.startswith("Thread ") and bool(re.match(_PY_SPY_THREAD, line.text))
+            yield line
+
+
 def _from_rich(lines: Iterable[Line]) -> Iterator[Line]:
     inside = False
     held: list[Line] = []  # A long path is folded over several lines of the box.
@@ -264,11 +278,15 @@ def _from_rich(lines: Iterable[Line]) -> Iterator[Line]:
 
 
 def _from_pytest(lines: Iterable[Line]) -> Iterator[Line]:
-    inside = reported = False
+    inside = reported = has_passed = False
     function: str | None = None
     held: list[Line] = []  # pytest's long form names a frame after its source and its error.
     for line in lines:
         text = line.text.strip()
+        if text.startswith("===") and (section := re.match(_PYTEST_SECTION, text)):
+            has_passed = bool(section[1])
+        elif has_passed:  # What a test printed before it passed, or failed as it was meant to.
+            continue
         is_error = line.text == "E" or line.text.startswith("E   ")
         frame = re.match(_PYTEST_FRAME, text) if inside else None
         if frame and not frame[3]:

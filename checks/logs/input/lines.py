@@ -22,6 +22,15 @@ _ESCAPE = re.compile(r"\\{1,8}(?:r\\{1,4})?n|\\{1,8}(['\"])|\\\\")
 _ESCAPED_ERROR = re.compile(
     r"call last\):\\+(?:r\\+)?n|\\n +(?:File \\*\"|\[bt\])|\\n[\w.]{2,60}Error: "
 )
+_RUN_TOGETHER = (
+    r'call last\): +File "|File "[^"]{1,500}", line \d+, in \S+ .{0,2000}?(?:File "|\wError: )'
+)
+_FRAME_AND_SOURCE = r'^(File "[^"]{1,500}\.py", line \d+, in \S+) '
+_LOST_LINE_END = (
+    r' (?=File "[^"]{1,500}", line \d|Traceback \(most|During handling of|The above exception was)'
+    r"(?<!Error: )|(?<!except)(?<!:) "
+    r"(?=(?:\w{1,60}\.){0,8}[A-Z]\w{0,60}(?:Error|Exception|NotImplemented): )"
+)
 DIGITS = b"0123456789"
 COMPARED_LENGTH = 400
 
@@ -60,11 +69,20 @@ def clean(raw: bytes) -> list[str]:
     text = without_prefixes(raw.decode(errors="replace"))
     if "\\" in text and _ESCAPED_ERROR.search(text):
         texts = _ESCAPE.sub(_unescaped, text).split("\n")
+    elif ", line " in text and _is_run_together(text):
+        texts = re.split(_LOST_LINE_END, text)
+        texts = [part for text in texts for part in re.split(_FRAME_AND_SOURCE, text)]
     elif "Progress: (" in text or "%|" in text:
         texts = _END_OF_PROGRESS_BAR.split(text)
     else:
         texts = [text]
     return [stripped for text in texts if (stripped := text.rstrip())]
+
+
+def _is_run_together(text: str) -> bool:
+    """A chat or a web form has put a traceback on one line."""
+    has_more = "call last): " in text or text.count('File "') > 1 or "Error: " in text
+    return has_more and bool(re.search(_RUN_TOGETHER, text))
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """Every pattern that is looked for in a log, and a scanner for the literals that they need."""
 
+import functools
 import os
 import re
 import zlib
@@ -9,7 +10,8 @@ from typing import Any, Literal
 import hyperscan
 import msgspec
 
-from tvmdoctor.checks.logs import incidents
+from tvmdoctor.checks.logs import line_kinds
+from tvmdoctor.checks.logs.wrapping import Wording
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.cache import cached
 from tvmdoctor.kb.patterns import required_literals
@@ -48,16 +50,23 @@ class _Stored(msgspec.Struct, array_like=True):
     literals: list[str]
     users: list[list[int]]  # For each literal, the patterns that need it.
     database: bytes
+    wording: Wording
 
 
 class Index:
     def __init__(self, kb: KnowledgeBase) -> None:
-        inputs = [__file__, incidents.__file__, hyperscan.__file__]
-        stamp = kb.stamp + repr([os.stat(file).st_mtime_ns for file in inputs]).encode()
-        packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
-        stored = msgspec.msgpack.decode(packed, type=_Stored)
+        stored = _stored(kb)
         self.patterns, self.literals, self.users = stored.patterns, stored.literals, stored.users
+        self.wording = stored.wording
         self.database = _loaded(stored.database) or literal_database(dict(enumerate(self.literals)))
+
+
+@functools.lru_cache(1)
+def _stored(kb: KnowledgeBase) -> _Stored:
+    inputs = [__file__, line_kinds.__file__, hyperscan.__file__]
+    stamp = kb.stamp + repr([os.stat(file).st_mtime_ns for file in inputs]).encode()
+    packed = cached(f"index-{kb.name}", stamp, lambda: _build(kb))
+    return msgspec.msgpack.decode(packed, type=_Stored)
 
 
 def _loaded(data: bytes) -> Any:
@@ -127,7 +136,7 @@ def _build(kb: KnowledgeBase) -> bytes:
         add(Pattern(pattern, "anywhere"))
     for sign in read_table("eras").get("signs", []):
         add(Pattern(sign["text"], "release", tvm=sign.get("tvm")))
-    for pattern, literals in incidents.ERROR_SIGNS:
+    for pattern, literals in line_kinds.ERROR_SIGNS:
         add(Pattern(pattern, "error"), literals)
     add(
         Pattern(TVM_SIGN, "anywhere"),
@@ -137,4 +146,16 @@ def _build(kb: KnowledgeBase) -> bytes:
     add(Pattern(GOOD_TRIAL, "anywhere"))
     add(Pattern(POINTER, "pointer"))
     database = hyperscan.dumpb(literal_database(dict(enumerate(users))))
-    return msgspec.msgpack.encode(_Stored(patterns, list(users), list(users.values()), database))
+    stored = _Stored(patterns, list(users), list(users.values()), database, _wording(kb, patterns))
+    return msgspec.msgpack.encode(stored)
+
+
+def _wording(kb: KnowledgeBase, patterns: list[Pattern]) -> Wording:
+    """The rules' advice serves as a dictionary of the field's English."""
+    texts = [pattern.regex for pattern in patterns]
+    texts += [p for rule in kb for match in rule.match for p in (*match.near, *match.unless)]
+    phrases = re.sub(r"\\(\W)|\\\w|\(\?P<\w+>", lambda m: m[1] or "\n", "\n".join(texts)).lower()
+    causes = [cause.text for rule in kb for cause in rule.causes]
+    advice = " ".join([*causes, *(fix.text for rule in kb for fix in rule.fixes)]).lower()
+    words = sorted(set(re.findall("[a-z]{2,}", f"{phrases} {advice}")))
+    return Wording(phrases, f" {' '.join(words)} ")

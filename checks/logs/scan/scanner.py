@@ -9,11 +9,14 @@ from typing import Any
 from tvmdoctor.checks.logs.incidents import GAP, Incident, Passage
 from tvmdoctor.checks.logs.input.lines import clean, read_lines
 from tvmdoctor.checks.logs.input.sources import Source
+from tvmdoctor.checks.logs.line_kinds import FRAME_KINDS, Kind
 from tvmdoctor.checks.logs.matching import (
     Episode,
     Matcher,
+    error_line,
     failures_of,
     is_trial,
+    matches_as_exception,
     quote,
     scene_of,
     shape,
@@ -29,12 +32,14 @@ from tvmdoctor.checks.logs.scan.sampling import (
 )
 from tvmdoctor.checks.logs.scan.sieve import Sieve
 from tvmdoctor.checks.logs.tracebacks import as_python
+from tvmdoctor.checks.logs.wrapping import unwrapped
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.patterns import compiled
 from tvmdoctor.kb.results import Quotation
 
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
+_SHORT_BYTES = 16 << 10
 _FAR = 1 << 28
 _LINES_BEFORE, _LINES_AFTER = 160, 50
 _LINES_AROUND = 2 * GAP + 4  # An incident's prose and its scope: enough where no traceback is near.
@@ -70,6 +75,7 @@ class Scanner:
         self.signs: dict[int, dict[str, str]] = {}  # Log-wide patterns seen, with their values.
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
         self.read: Counter[Situation] = Counter()  # How many lines of each the episodes hold.
+        self.short_logs: dict[str, bytes] = {}  # By name, for `read_as_message`.
         self._sieve = Sieve(self.index)
         self._types: dict[tuple[int, ...], LineType] = {}  # By the patterns of rules and errors.
         self._roles: dict[tuple[int, ...], tuple[LineType | None, list[int]]] = {}
@@ -77,7 +83,8 @@ class Scanner:
     def scan(self, source: Source) -> None:
         nothing = (-_FAR, -_FAR, LineType((), self.index, self.kb))
         before, flat_before, above, number = b"", b"", nothing, 1
-        sifted = (self._sift(source.name, chunk) for chunk in source.chunks)
+        chunks = unwrapped(source.chunks, self.index.wording, self._merit)
+        sifted = (self._sift(source.name, chunk) for chunk in chunks)
         for (chunk, flat, lines), (after, flat_after, later) in itertools.pairwise(
             itertools.chain(sifted, [(b"", b"", [])])
         ):
@@ -94,10 +101,43 @@ class Scanner:
                         data, number - data.count(b"\n", 0, base), base, picked
                     ):
                         self._read(source.name, passage, size, at, picked)
+            if not (before or after) and size <= _SHORT_BYTES:
+                self.short_logs[source.name] = chunk
             above = _moved(lines[-1], -size) if lines else nothing
             # Twice as fast as bytes.count, which would be a tenth of the whole scan.
             number += size - len(chunk.replace(b"\n", b""))
             before, flat_before = chunk[-MARGIN_BYTES:], flat[-MARGIN_BYTES:]
+
+    def _merit(self, data: bytes) -> tuple[int, int, int]:
+        """How much of one reading of a short log is understood: frames, rules and their values."""
+        passage = _passage(data, 1, 0)
+        frames = sum(event.kind is Kind.PYTHON_FRAME for event in passage.events)
+        matches = Matcher(passage, self.index, self.kb).all_matches()
+        values = {(match.rule, name) for match in matches for name in match.values}
+        return frames, len({match.rule for match in matches}), len(values)
+
+    def read_as_message(self, name: str) -> None:
+        """For a short log in which nothing was found: take its words for an error, if they are."""
+        from tvmdoctor.checks.logs.messages import message_lines
+
+        passage = _passage(self.short_logs.get(name, b""), 1, 0)
+        lines = message_lines([line.text for line in passage.lines], passage.events)
+        if not lines:
+            return
+        line, whole = lines[0], Incident(0)
+        whole.stop = len(passage.lines)
+        whole.frames = [i for i, event in enumerate(passage.events) if event.kind in FRAME_KINDS]
+        if line in whole.frames:  # A stack with no message, as of a hang.
+            innermost = passage.innermost_frame(whole)
+            line = line if innermost is None else innermost
+        failure = error_line(passage, whole, line)
+        matches = matches_as_exception(passage, line, self.index, self.kb)
+        scene = scene_of(passage, range(whole.stop))
+        self.episodes.append(
+            Episode(name, matches, {-1: failure}, True, False, {line: None}, scene)
+        )
+        problem = frozenset([match.rule for match in matches] or [shape(failure.text)])
+        self.quotations[problem] = quote(name, passage, range(whole.stop))
 
     def _sift(self, name: str, chunk: bytes) -> tuple[bytes, bytes, list[MatchingLine]]:
         """Return the chunk, the same without carriage returns, and its matching lines."""
@@ -217,8 +257,12 @@ def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Ite
     for low, high in spans:
         number += data.count(b"\n", position, low)
         position = low
-        lines = as_python(read_lines(data[low:high], number, low - base))
-        yield Passage([line for line in lines if not _KERNEL_MESSAGE.match(line.text)])
+        yield _passage(data[low:high], number, low - base)
+
+
+def _passage(data: bytes, number: int, offset: int) -> Passage:
+    lines = as_python(read_lines(data, number, offset))
+    return Passage([line for line in lines if not _KERNEL_MESSAGE.match(line.text)])
 
 
 def _whole_traceback(
