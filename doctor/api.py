@@ -7,7 +7,7 @@ The first paragraph of its docstring is the help of its command.
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tvmdoctor.checks.job import Transcript
     from tvmdoctor.checks.probes.questions import Questions
     from tvmdoctor.checks.scripts.install import InstalledTvm
+    from tvmdoctor.reproducer.model.examination import Examination
 
 AnyPath = str | os.PathLike[str]
 Rules = Sequence[AnyPath] | KnowledgeBase  # Folders of your own rules.
@@ -216,10 +217,7 @@ def reproduce(
         return project.finish(proved, redact)
     targets, needs = _list(targets) or ([] if record else project.config.targets), _list(needs)
     addresses = ask(needs=needs, tracker=tracker, rpc=rpc, key=key).addresses
-    if tracker and rpc:
-        raise InputError("give --tracker or --rpc, not both")
-    if tracker and not key:
-        raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
+    _check_one_device(tracker, rpc, key)
     if timeout is not None:
         check_timeout(timeout)
     if record is not None and (full or len(targets) > 1):
@@ -260,6 +258,48 @@ def reproduce(
     if any(step.status != "passed" for step in steps):
         results.add_apart(replace(examine(), steps=[], tables=[], notes=[]))
     results.notes.insert(0, interpreter.describe() + ".")
+    return project.finish(results, redact)
+
+
+def model(
+    file: AnyPath,
+    *,
+    python: AnyPath | None = None,
+    targets: Sequence[str] = (),
+    shapes: Sequence[str] | Mapping[str, Sequence[int]] = (),
+    inputs: AnyPath | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    save: AnyPath | None = None,
+    timeout: float | None = None,
+    tracker: str | None = None,
+    rpc: str | None = None,
+    key: str | None = None,
+    kb: Rules = (),
+    config: Settings = None,
+    redact: bool = False,
+    on_step: OnStep = None,
+) -> Report:
+    """Find the nodes of a model on which TVM fails, and try remedies.
+
+    `file` is an .onnx or a .pt2; loading a .pt2 can run code in it, in a child process. After
+    `timeout` seconds or at Ctrl-C, it returns what it has found.
+    """
+    from tvmdoctor.render.redaction import redact_data
+    from tvmdoctor.reproducer.model import saving
+
+    project, folder = Project.load(kb, config), _writable_folder(save)
+    _check_one_device(tracker, rpc, key)
+    if folder:
+        saving.check_folder(folder)
+    tolerance = {name: each for name, each in (("rtol", rtol), ("atol", atol)) if each is not None}
+    questions = project.ask(targets, (), tracker, rpc, key)
+    with _examine_model(
+        project.kb, file, python, questions, shapes, inputs, tolerance, timeout, on_step
+    ) as (examination, results):
+        if folder:
+            hide = redact_data if redact else lambda data: data
+            results.notes += saving.save(examination, folder, hide)
     return project.finish(results, redact)
 
 
@@ -348,6 +388,9 @@ def snapshot(
 def bug_report(
     *files: AnyPath,
     with_reproduce: bool = False,
+    shapes: Sequence[str] | Mapping[str, Sequence[int]] = (),
+    inputs: AnyPath | None = None,
+    with_weights: bool = False,
     snapshot: AnyPath | None = None,
     python: AnyPath | None = None,
     targets: Sequence[str] = (),
@@ -360,10 +403,18 @@ def bug_report(
 ) -> str:
     """Write a redacted bug report. It is Markdown, for TVM's forum or issue tracker."""
     from tvmdoctor.render.bug_report import format_bug_report
+    from tvmdoctor.reproducer.model.request import SUFFIXES
+    from tvmdoctor.reproducer.model.sharing import attachments
 
     if with_reproduce and snapshot:
         raise InputError("--reproduce runs on this machine, so it does not go with --snapshot")
     project, paths = Project.load(kb, config), _existing(files, stdin=True)
+    models = [path for path in paths if path.suffix.lower() in SUFFIXES]
+    if len(models) > 1 or (models and snapshot):
+        raise InputError("a report takes one model, which is run here, so without --snapshot")
+    if not models and (shapes or inputs or with_weights):
+        raise InputError("--shape, --inputs and --with-weights need a model among the files")
+    paths = [path for path in paths if path not in models]
     targets, experiment = _list(targets) or project.config.targets, None
     questions = project.ask(targets, needs)
     machine, install = _examine(project.kb, questions, paths, python, snapshot, timeout, on_step)
@@ -378,7 +429,13 @@ def bug_report(
             config=Config(),
             on_step=on_step,
         )
-    return format_bug_report(report, replace(results, facts=machine.facts), experiment)
+    shared = None
+    for path in models:
+        with _examine_model(
+            project.kb, path, python, questions, shapes, inputs, {}, timeout, on_step
+        ) as (examination, found):
+            shared = build_report(found, project.kb), attachments(examination, with_weights)
+    return format_bug_report(report, replace(results, facts=machine.facts), experiment, shared)
 
 
 def check_records(
@@ -497,6 +554,53 @@ def _examine(
     folders = [path.parent for path in scripts]
     interpreter = choose_interpreter(_text(python)).path
     return results, InstalledTvm(interpreter, folders, timeout or DEFAULT_TIMEOUT)
+
+
+@contextlib.contextmanager
+def _examine_model(
+    kb: KnowledgeBase,
+    file: AnyPath,
+    python: AnyPath | None,
+    questions: "Questions",
+    shapes: Sequence[str] | Mapping[str, Sequence[int]],
+    inputs: AnyPath | None,
+    tolerance: dict[str, float],
+    timeout: float | None,
+    on_step: OnStep,
+) -> Iterator[tuple["Examination", Results]]:
+    from tvmdoctor.checks.probes.questions import check_timeout
+    from tvmdoctor.checks.process.interpreter import choose_interpreter
+    from tvmdoctor.checks.targets import parse_target
+    from tvmdoctor.reproducer.model.examination import examine_model
+    from tvmdoctor.reproducer.model.findings import results_of
+    from tvmdoctor.reproducer.model.request import DEFAULT_TIMEOUT, Request, parse_shapes
+
+    interpreter, addresses = choose_interpreter(_text(python)), questions.addresses
+    if timeout is not None:
+        check_timeout(timeout)
+    request = Request(
+        path=Path(file),
+        python=interpreter.path,
+        shapes=parse_shapes(shapes),
+        inputs=_path(inputs),
+        tolerance=tolerance,
+        timeout=timeout or DEFAULT_TIMEOUT,
+        tracker=addresses["tracker"],
+        server=addresses["server"],
+        key=questions.key or "",
+    )
+    check = functools.cache(lambda: _examine(kb, questions, [], python, None, None, on_step)[0])
+    with examine_model(request, questions.targets or [parse_target("llvm")], on_step) as examined:
+        results = results_of(examined, kb, check)
+        results.notes.insert(0, interpreter.describe() + ".")
+        yield examined, results
+
+
+def _check_one_device(tracker: str | None, rpc: str | None, key: str | None) -> None:
+    if tracker and rpc:
+        raise InputError("give --tracker or --rpc, not both")
+    if tracker and not key:
+        raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
 
 
 def _explain(

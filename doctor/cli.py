@@ -16,7 +16,7 @@ from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.text import shorten
 from tvmdoctor.render.plain import printable
 
-COMMANDS = ("explain", "check", "reproduce", "run", "records", "snapshot", "report", "kb")
+COMMANDS = ("explain", "model", "check", "reproduce", "run", "records", "snapshot", "report", "kb")
 MISUSE, BUG = 2, 3
 
 

@@ -223,6 +223,7 @@ def build_finding(
         evidence=seen.evidence[:MOST_EVIDENCE],
         count=seen.count,
         values=seen.values,
+        nodes=seen.nodes,
         proof=f"tvmdoctor reproduce {rule.id}" if provable else None,
         origin=_linked(seen.origin, facts, releases),
     )

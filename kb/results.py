@@ -42,6 +42,13 @@ class Origin(Struct, frozen=True, kw_only=True):
     source: list[str] = []  # The lines around the site, from the examined install.
 
 
+class Node(Struct, frozen=True):
+    """A node of the user's model. One without a name goes by that of its first output."""
+
+    name: str
+    op: str
+
+
 class Observation(Struct, kw_only=True):
     """A check's claim that a rule applies. `build_report` turns these into findings."""
 
@@ -55,6 +62,7 @@ class Observation(Struct, kw_only=True):
     origin: Origin | None = None
     known_bug: "KnownBug | None" = None
     explains: list[str] = []  # Rules that matched the same error and say less. They fold under it.
+    nodes: list[Node] = []
 
 
 class Fix(Struct, frozen=True):
@@ -88,6 +96,7 @@ class Finding(Struct, kw_only=True):
     values: dict[str, str] = {}
     proof: str | None = None  # The command that proves the advice on the user's TVM.
     origin: Origin | None = None  # Only for a finding from a log.
+    nodes: list[Node] = []  # The nodes of a model that are at fault.
 
 
 class Ignored(Struct, frozen=True):
@@ -137,6 +146,14 @@ class Quotation(NamedTuple):
     numbers: range
     lines: list[str]
     surroundings: list[str]
+
+
+class Attachment(Struct):
+    """A script or an output, for a bug report."""
+
+    title: str
+    text: str
+    lines: list[str]
 
 
 class Results(Struct, kw_only=True):

@@ -91,7 +91,9 @@ class Rule(_Section, kw_only=True):
     overrides: list[str] = []
     vague: bool = False
     distinct_by: list[str] = []
-    raised_by: list[Literal["explain", "check", "records", "script", "reproduce", "run"]] = []
+    raised_by: list[
+        Literal["explain", "check", "records", "script", "reproduce", "run", "model"]
+    ] = []
     match: list[Match] = []
     causes: list[Cause]
     fixes: list[Remedy]

@@ -9,6 +9,7 @@ import pytest
 
 import tvmdoctor as api
 from tests.support.cli import ROOT, tvmdoctor
+from tests.support.environments import interpreter
 from tests.support.team_rules import team_folder
 from tvmdoctor.gate import parse_config
 
@@ -20,8 +21,15 @@ def blocks(page, language):
 
 
 def test_the_screen_in_the_readme_is_what_the_tool_prints():
-    command, _, screen = blocks("README.md", "console")[0].partition("\n")
+    command, _, screen = blocks("README.md", "console")[1].partition("\n")
     assert tvmdoctor(*command.split()[2:], cwd=ROOT, env={"COLUMNS": 80}).stdout == screen
+
+
+@pytest.mark.slow
+def test_the_model_in_the_readme_gets_what_is_shown():
+    command, _, screen = blocks("README.md", "console")[0].partition("\n")
+    env = {"COLUMNS": 80, "TVMDOCTOR_PYTHON": interpreter("0.27")}
+    assert tvmdoctor(*command.split()[2:], cwd=ROOT, env=env).stdout.startswith(screen)
 
 
 def test_the_example_configuration_loads(kb):

@@ -8,7 +8,7 @@ _BOILERPLATE = re.compile(
 )
 
 
-class Fault(Exception):
+class KnownFailure(Exception):
     """A failure whose rule is known here. Any other exception is left to the knowledge base."""
 
     def __init__(self, text: str, rule: str, **values: str) -> None:

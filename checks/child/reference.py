@@ -2,7 +2,7 @@
 
 from typing import Any, List
 
-from .errors import Fault
+from .errors import KnownFailure
 
 KERNEL, SIZE, THREADS = "scale_add", 1024, 16
 
@@ -29,4 +29,6 @@ def verify(result: Any, expected: Any) -> None:
         first = wrong[0]
         text = "{} of {} values differ from numpy's; element {} is {:.6g}, not {:.6g}"
         text = text.format(wrong.size, expected.size, first, result[first], expected[first])
-        raise Fault(text, "wrong-result", unwritten="yes" if numpy.isnan(result).all() else "")
+        raise KnownFailure(
+            text, "wrong-result", unwritten="yes" if numpy.isnan(result).all() else ""
+        )

@@ -54,6 +54,8 @@ SHARED_OPTIONS = {
     "rpc": option(_Text, "--rpc", "HOST:PORT", "An RPC server."),
     "key": option(_Text, "--key", "KEY", "The RPC device key."),
     "timeout": option(float | None, "--timeout", "SECONDS", "The limit for a step. Default: 60."),
+    "shapes": option(_Texts, "--shape", "NAME=1x3x224x224", "A model input's shape. Repeatable."),
+    "inputs": option(Path | None, "--inputs", "FILE.npz", "Data for a model's inputs, by name."),
     "force": option(bool, "--force", None, "Replace OUT if it exists."),
     "kb": option(
         list[Path] | None, "--kb", "DIR", "A folder of your own rules.", envvar="TVMDOCTOR_KB"

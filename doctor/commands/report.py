@@ -11,8 +11,9 @@ from tvmdoctor.render.plain import printable
 
 @calls(
     api.bug_report,
-    files=argument(list[Path] | None, "[FILE...]", "Logs, scripts and tuning records."),
+    files=argument(list[Path] | None, "[FILE...]", "Logs, scripts, tuning records and a model."),
     output=option(Path | None, "--output -o", "FILE", "Write to this new file."),
+    with_weights=option(bool, "--with-weights", None, "Show the failing nodes' weights too."),
     with_reproduce=option(bool, "--reproduce", None, "Add the result of tvmdoctor reproduce."),
 )
 def command(call: Call, output: Path | None = None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tvmdoctor import __version__
-from tvmdoctor.kb.results import Quotation, Report, Results, Table
+from tvmdoctor.kb.results import Attachment, Quotation, Report, Results, Table
 from tvmdoctor.render import markdown
 from tvmdoctor.render.markdown import code_block, escaped
 from tvmdoctor.render.redaction import redact_data
@@ -33,7 +33,12 @@ _ENVIRONMENT = {
 }
 
 
-def format_bug_report(report: Report, results: Results, experiment: Report | None) -> str:
+def format_bug_report(
+    report: Report,
+    results: Results,
+    experiment: Report | None,
+    model: tuple[Report, list[Attachment]] | None = None,
+) -> str:
     """`results` are those from which `report` was built."""
     facts, quotations = results.facts, results.quotations
     rows = [
@@ -49,7 +54,9 @@ def format_bug_report(report: Report, results: Results, experiment: Report | Non
     context = [*facts.values(), *results.surroundings]
     context += [line for quotation in quotations for line in quotation.lines]
     context += [text for quotation in relevant for text in quotation.surroundings]
-    rows, quoted, report, experiment = redact_data((rows, quoted, report, experiment), context)
+    model_report, attached = model or (None, [])
+    parts = (rows, quoted, report, experiment, model_report, attached)
+    rows, quoted, report, experiment, model_report, sections = redact_data(parts, context)
 
     lines = ["## Environment", ""]
     lines += markdown.table(Table(title="", columns=["Part", "Found"], rows=rows))[2:]
@@ -60,6 +67,11 @@ def format_bug_report(report: Report, results: Results, experiment: Report | Non
     lines += ["## Findings", "", *markdown.body(report, verbose=False)]
     if experiment:
         lines += ["## Minimal reproduction", "", *markdown.body(experiment, verbose=False)]
+    if model_report:
+        lines += ["## The model", "", *markdown.body(model_report, verbose=False)]
+    for part in sections:
+        lines += [f"### {escaped(part.title)}", ""] if part.title else []
+        lines += [escaped(part.text), "", *(code_block(part.lines) if part.lines else []), ""]
     lines.append(
         f"Written by tvmdoctor {__version__}. User names, home folders, host names, addresses and "
         "tokens were redacted."

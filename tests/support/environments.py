@@ -15,6 +15,8 @@ from pathlib import Path
 CACHE = Path(os.environ.get("TVMDOCTOR_TEST_CACHE") or Path.home() / ".cache" / "tvmdoctor-tests")
 TUNING = ("cloudpickle", "psutil", "tornado", "xgboost-cpu")
 TVM_0_27 = "apache-tvm==0.27.0.post1"
+ONNX = ("onnx==1.24.0", "onnxruntime==1.32.0")
+TORCH = "torch==2.13.0"
 PYTHONS = ("3.6", "3.8", "3.10", "3.13")
 MODERN_PYTHONS = ("3.11", "3.12", "3.13", "3.10")
 
@@ -33,8 +35,15 @@ RECIPES = {
             "onnx<1.13",
         ),
     ),
-    "0.25": (MODERN_PYTHONS, ("apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", *TUNING)),
+    "0.25": (
+        MODERN_PYTHONS,
+        ("apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", "onnx", *TUNING),
+    ),
     "0.27": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", "onnx", *TUNING)),
+    "0.27-models": (
+        MODERN_PYTHONS,
+        (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", *ONNX, TORCH, "ml_dtypes"),
+    ),
     "0.27-bare": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1")),
     "0.27-ffi-too-new": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.16", *TUNING)),
     "no-tvm": (MODERN_PYTHONS, ()),
@@ -120,8 +129,13 @@ def build(name, pythons, requirements):
             base = find_python(*pythons)
             shutil.rmtree(folder, ignore_errors=True)
             uv("venv", "--python", base, folder)
-            if requirements:
-                uv("pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+            if others := [each for each in requirements if each != TORCH]:
+                uv("pip", "install", "--compile-bytecode", "--python", folder, *others)
+            if TORCH in requirements:
+                # pip's settings can lead to a build without CUDA, which is gigabytes smaller.
+                pip = [sys.executable, "-m", "pip", "--quiet", "--python", folder]
+                if subprocess.run([*pip, "install", "--no-compile", TORCH]).returncode:
+                    raise Unavailable(f"pip could not install {TORCH}")
             stamp.write_text(recipe)
     return folder / "bin" / "python"
 

@@ -15,7 +15,7 @@ from ....checks.child.eras import (
     to_device,
     tvm_module,
 )
-from ....checks.child.errors import Fault, Skip
+from ....checks.child.errors import KnownFailure, Skip
 from ....checks.child.kernel import run_kernel
 from ....checks.child.machines import (
     arch_of,
@@ -57,18 +57,18 @@ def export_cross(state: State) -> str:
         return "no cross compiler, so the remote will link"
     announce(StepId.CROSS_LINK, "linking kernel.so with {}".format(compiler or "a cross compiler"))
     if not compiler and is_android:
-        raise Fault("TVM_NDK_CC is not set", "ndk-compiler-not-set")
+        raise KnownFailure("TVM_NDK_CC is not set", "ndk-compiler-not-set")
     if not compiler:
         name = cross_compiler_names(state.triple)[0]
         prefix = name.rpartition("-")[0]
         values = {"prefix": prefix, "package": "g++-" + prefix.replace("_", "-")}
-        raise Fault(name + " is not on PATH", "cross-compiler-not-installed", **values)
+        raise KnownFailure(name + " is not on PATH", "cross-compiler-not-installed", **values)
     state.exported = os.path.abspath("kernel.so")
     state.module.export_library(state.exported, cc=compiler)
     found = next(iter(archs_of_file(state.exported)), None)
     if found not in (None, wanted):
         text = "{} made a library for {}, not {}".format(compiler, found, wanted)
-        raise Fault(text, "wrong-architecture-library", library="kernel.so")
+        raise KnownFailure(text, "wrong-architecture-library", library="kernel.so")
     verified = "is a library for " + found if found else "(architecture not verified)"
     return "kernel.so {}, linked by {}".format(verified, os.path.basename(compiler))
 
@@ -112,7 +112,7 @@ def time_kernel(state: State, module: Any, device: Any) -> str:
     timer = module.time_evaluator(state.entry, device, number=1 if state.record else 100, repeat=2)
     seconds = timer(*arguments(state, device)).mean
     if not (math.isfinite(seconds) and seconds > 0):
-        raise Fault("time_evaluator reports {} s".format(seconds), "timer-unusable")
+        raise KnownFailure("time_evaluator reports {} s".format(seconds), "timer-unusable")
     send(call_seconds=seconds)
     return "{:.3g} ms a call".format(seconds * 1e3)
 
@@ -154,7 +154,7 @@ def give_up_running(state: State) -> str:
         and not state.record
     ):
         values["emulable"] = "yes" if state.kind == "llvm" else ""
-    raise Fault(obstacle(state), "target-cannot-run-here", **values)
+    raise KnownFailure(obstacle(state), "target-cannot-run-here", **values)
 
 
 def measure(state: State) -> str:

@@ -15,7 +15,7 @@ from ....checks.child.eras import (
     meta_schedule,
     tvm_module,
 )
-from ....checks.child.errors import Fault
+from ....checks.child.errors import KnownFailure
 from ....checks.child.kernel import build_kernel, has_te_schedules
 from ....checks.child.machines import is_foreign
 from ....checks.child.reference import KERNEL
@@ -69,11 +69,11 @@ def rebuild_autotvm_trial(state: State) -> str:
         tvm_module("relay")  # Registers the built-in templates.
     decoded = autotvm.record.decode(state.record["row"])
     if decoded is None:
-        raise Fault("this TVM does not read the record's format", "trial-cannot-be-rebuilt")
+        raise KnownFailure("this TVM does not read the record's format", "trial-cannot-be-rebuilt")
     task, config = decoded[0].task, decoded[0].config
     if task.name not in autotvm.task.task.TASK_TABLE:
         text = "this TVM has no template named " + task.name
-        raise Fault(text, "trial-cannot-be-rebuilt", template=task.name)
+        raise KnownFailure(text, "trial-cannot-be-rebuilt", template=task.name)
     with state.target:
         schedule, tensors = task.instantiate(config)
         if not config.valid():

@@ -5,7 +5,7 @@ import traceback
 from typing import Callable, Iterable
 
 from ....checks.child.channel import Data, announce, send, show_stack_at_crash
-from ....checks.child.errors import Fault, Skip, telling_line
+from ....checks.child.errors import KnownFailure, Skip, telling_line
 from ....checks.child.server import share_code_with_subprocesses
 from .controls import RUNNERS
 from .state import State, StepId
@@ -19,7 +19,7 @@ def run_stage(stage: str, settings: Data) -> Data:
         details = [action(_STATE) for action in _actions(stage, _STATE)]
     except Skip as reason:
         return {"status": "skipped", "detail": str(reason)}
-    except Fault as error:
+    except KnownFailure as error:
         send(fault={"rule": error.rule, "values": error.values})
         return {"status": "failed", "detail": str(error)}
     except (Exception, SystemExit) as error:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....checks.child.eras import to_device, to_numpy, tvm_module
-from ....checks.child.errors import Fault
+from ....checks.child.errors import KnownFailure
 from ....checks.child.reference import SIZE, kernel_arrays, verify, verify_kernel
 from .matmul import matmul_inputs, matmul_model
 
@@ -25,7 +25,9 @@ def try_relax_model(target: Any, database: str, device: Any) -> None:
     with target:
         module = relax.transform.MetaScheduleApplyDatabase(database)(matmul_model())
         if "is_scheduled" not in module["matmul_of"].script():
-            raise Fault("MetaScheduleApplyDatabase left the model untuned", "records-not-applied")
+            raise KnownFailure(
+                "MetaScheduleApplyDatabase left the model untuned", "records-not-applied"
+            )
         executable = relax.build(module, target)
     if device is not None:
         a, b = matmul_inputs()

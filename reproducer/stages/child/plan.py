@@ -3,7 +3,7 @@
 from typing import Callable, Iterator
 
 from ....checks.child.eras import has_module, has_runtime
-from ....checks.child.errors import Fault
+from ....checks.child.errors import KnownFailure
 from ....checks.child.kernel import has_te_schedules
 from . import actions, building, remote, replay, tuning
 from .state import State
@@ -53,4 +53,4 @@ def _rebuild(state: State) -> str:
         return building.rebuild_autotvm_trial(state)
     if name == "MetaSchedule" and tuning.has_meta_schedule():
         return building.rebuild_meta_schedule_trial(state)
-    raise Fault("this TVM has no " + name, "trial-cannot-be-rebuilt", tuner=name)
+    raise KnownFailure("this TVM has no " + name, "trial-cannot-be-rebuilt", tuner=name)

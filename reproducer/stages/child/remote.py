@@ -7,7 +7,7 @@ from typing import Any, Tuple
 
 from ....checks.child.channel import announce, send
 from ....checks.child.eras import device_of, tvm_module
-from ....checks.child.errors import Fault, Skip
+from ....checks.child.errors import KnownFailure, Skip
 from ....checks.child.local_rpc import start_farm
 from ....checks.probes.child.wire import proxied_keys
 from .actions import call_kernel, obstacle, time_kernel
@@ -30,7 +30,9 @@ def users_tracker(state: State) -> Farm:
     try:
         socket.create_connection((host, port), min(5, state.timeout / 2)).close()
     except OSError as error:
-        raise Fault("{}:{}: {}".format(host, port, error), "tracker-unreachable", **where) from None
+        raise KnownFailure(
+            "{}:{}: {}".format(host, port, error), "tracker-unreachable", **where
+        ) from None
     client = tvm_module("rpc").connect_tracker(host, port)
     for _ in range(10):  # A server may be between two registrations.
         keys = sorted(
@@ -48,7 +50,9 @@ def users_tracker(state: State) -> Farm:
             )
         time.sleep(0.1)
     text = "the tracker has no server with key {}; its keys: {}"
-    raise Fault(text.format(state.key, ", ".join(keys) or "none"), "rpc-key-unknown", **where)
+    raise KnownFailure(
+        text.format(state.key, ", ".join(keys) or "none"), "rpc-key-unknown", **where
+    )
 
 
 def request_session(state: State, host: str, port: int, key: str) -> Any:
@@ -64,7 +68,7 @@ def upload(state: State, session: Any, path: str) -> Tuple[Any, Any]:
     if not device.exist:
         text = "the RPC server has no {} device".format(state.device_name)
         values = dict.fromkeys(("backend", "subject"), state.device_name)
-        raise Fault(
+        raise KnownFailure(
             text, "target-cannot-run-here", lacks="remote", place="the RPC server", **values
         )
     send(doing="uploading and loading " + name)

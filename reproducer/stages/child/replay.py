@@ -12,7 +12,7 @@ from ....checks.child.eras import (
     meta_schedule,
     tvm_module,
 )
-from ....checks.child.errors import Fault
+from ....checks.child.errors import KnownFailure
 from .matmul import matmul_function, run_matmul
 from .models import try_relax_model, try_relay_model
 from .remote import request_session, upload
@@ -38,7 +38,7 @@ def replay_autotvm(state: State) -> str:
     task, template = state.autotvm_task
     with tvm_module("autotvm").apply_history_best(AUTOTVM_LOG) as history, state.target:
         if history.query(state.target, task.workload).is_fallback:
-            raise Fault("AutoTVM did not find the record it wrote", "records-not-applied")
+            raise KnownFailure("AutoTVM did not find the record it wrote", "records-not-applied")
         module = tvm.build(*template(*task.args), target=state.target)
     verify_matmul(state, module)
     return "AutoTVM's best record matches numpy"
@@ -48,7 +48,9 @@ def replay_auto_scheduler(state: State) -> str:
     announce(StepId.REPLAY_AUTO_SCHEDULER, "applying the auto-scheduler's records")
     ansor, task = tvm_module("auto_scheduler"), state.search_task
     if ansor.load_best_record(AUTO_SCHEDULER_LOG, task.workload_key)[0] is None:
-        raise Fault("the auto-scheduler did not find the record it wrote", "records-not-applied")
+        raise KnownFailure(
+            "the auto-scheduler did not find the record it wrote", "records-not-applied"
+        )
     with state.target:
         module = tvm.build(*task.apply_best(AUTO_SCHEDULER_LOG), target=state.target)
     verify_matmul(state, module)
@@ -61,7 +63,7 @@ def replay_meta_schedule(state: State) -> str:
     database = ms.database.JSONDatabase(work_dir=DATABASE, allow_missing=False)
     schedule = ms.tir_integration.compile_tir(database, matmul_function(), state.tuning_target)
     if schedule is None:
-        raise Fault("MetaSchedule did not find the record it wrote", "records-not-applied")
+        raise KnownFailure("MetaSchedule did not find the record it wrote", "records-not-applied")
     verify_matmul(state, build_tir(schedule.mod, state.tuning_target))
     return "MetaSchedule's best record matches numpy"
 

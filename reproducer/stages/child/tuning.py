@@ -14,7 +14,7 @@ from ....checks.child.eras import (
     meta_schedule,
     tvm_module,
 )
-from ....checks.child.errors import Fault, Skip, head, telling_line
+from ....checks.child.errors import KnownFailure, Skip, head, telling_line
 from .actions import obstacle
 from .matmul import (
     ORDER,
@@ -69,7 +69,7 @@ class Trials:
         )
         if not self._times:
             print("\n".join(self._errors))
-            raise Fault(counted, "all-trials-fail")
+            raise KnownFailure(counted, "all-trials-fail")
         return "{}, best {:.2f} GFLOPS".format(counted, 2 * ORDER**3 / min(self._times) / 1e9)
 
 

@@ -1,0 +1,1 @@
+"""Experiments on the user's own model: which node fails, and which remedy works."""

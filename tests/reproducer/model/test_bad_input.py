@@ -1,0 +1,135 @@
+"""Damaged files, wrong options, missing packages and interruptions."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import tvmdoctor
+from tests.support.cli import TVMDOCTOR, tvmdoctor_json
+from tests.support.environments import interpreter
+from tests.support.farm import dead_address, until
+from tvmdoctor.reproducer.model.request import parse_shapes
+
+SOUND = "m (float[N,4] x) => (float[N,4] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize("text", ["a:0=1x3", "a:0=1,3", "a:0=[1, 3]", "a:0=(1,3)", " a:0 = 1×3"])
+def test_shapes_as_people_type_them(text):
+    assert parse_shapes([text]) == {"a:0": [1, 3]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "says"),
+    [
+        ("m.onnx", None, {}, "No such file"),
+        ("m.onnx", b"", {}, "empty"),
+        ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", {}, "git lfs pull"),
+        ("m.pth", b"PK", {}, "torch.export.save"),
+        ("m.onnx", b"x", {"shapes": ["1x3"]}, "NAME=1x3x224x224"),
+        ("m.onnx", b"x", {"shapes": ["x=-1x3"]}, "whole numbers"),
+        ("m.onnx", b"x", {"rtol": float("nan")}, "--rtol"),
+    ],
+)
+def test_what_is_refused_before_any_work(name, content, options, says, tmp_path):
+    if content is not None:
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(tvmdoctor.InputError, match=says):
+        tvmdoctor.model(tmp_path / name, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"shapes": {"z": [1, 4]}}, "no input z. Its inputs: x"),
+        ({"shapes": {"x": [1, 5]}}, "x is 1x5, but the model takes N x 4"),
+        ({"shapes": {"x": [10**9, 4]}}, "would have over"),
+        ({"inputs": {"x": np.array([["a"] * 4])}}, "but the model takes float32"),
+        ({"inputs": {"x": np.array([[None] * 4])}}, "not an .npz file of arrays"),
+    ],
+)
+def test_inputs_that_do_not_fit(options, says, examine, model, tmp_path):
+    if "inputs" in options:
+        np.savez(tmp_path / "data.npz", **options["inputs"])
+        options = {"inputs": tmp_path / "data.npz"}
+    with pytest.raises(tvmdoctor.InputError, match=says):
+        examine(model(SOUND), **options)
+
+
+@pytest.mark.slow
+def test_a_shape_on_which_the_model_cannot_run(examine, model):
+    path = model("m (float[N] x) => (float[2,2] y) <int64[2] s = {2, 2}> { y = Reshape(x, s) }")
+    with pytest.raises(tvmdoctor.InputError, match="does not run with this --shape, even without"):
+        examine(path, shapes={"x": [5]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("damage", "says"),
+    [
+        ("cut", "cut short"),
+        ("page", "not an ONNX"),
+        ("lost", "external weights"),
+        ("short", "weights"),
+    ],
+)
+def test_a_damaged_model(damage, says, examine, model, tmp_path):
+    path = model("m (float[512] x) => (float[512] y) { y = Add(x, w) }")
+    loaded = onnx.load(path)
+    loaded.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(512, "float32"), "w"))
+    onnx.save(loaded, path, save_as_external_data=damage in ("lost", "short"), location="w.bin")
+    if damage == "lost":
+        (tmp_path / "w.bin").unlink()
+    elif damage == "short":
+        (tmp_path / "w.bin").write_bytes(b"\0" * 100)
+    else:
+        path.write_bytes(path.read_bytes()[:1000] if damage == "cut" else b"<!DOCTYPE html><html>")
+    with pytest.raises(tvmdoctor.InputError, match=says):
+        examine(path)
+
+
+@pytest.mark.slow
+def test_a_missing_package_gets_its_install_command(model):
+    code, report = tvmdoctor_json("model", model(SOUND), "--python", interpreter("0.27-bare"))
+    assert code == 1 and report["findings"][0]["fixes"][0]["command"].endswith("install onnx")
+    assert (
+        report["steps"][2]["status"] == "skipped" and "install onnx" in report["steps"][2]["detail"]
+    )
+
+
+@pytest.mark.slow
+def test_a_dead_server_blames_no_node(model):
+    with dead_address() as address:
+        arguments = [model(SOUND), "--python", interpreter("0.27"), "--rpc", address]
+        code, report = tvmdoctor_json("model", *arguments)
+    assert code == 1 and [f["rule"] for f in report["findings"]] == ["rpc-server-unreachable"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_what_was_found(model, tmp_path, monkeypatch):
+    """The second fault is a planted hang."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("planted")))
+    monkeypatch.setenv("PLANTED_HANG_MARK", str(mark := tmp_path / "hanging"))
+    path = model("m (float[4] x) => (float[4] y) { a = Celu(x) y = Softsign(a) }")
+    command = [TVMDOCTOR, "model", path, "--python", interpreter("0.27"), "--format", "json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        until(mark.exists)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        report = json.loads(process.stdout.read())
+    assert process.returncode == 130
+    assert {f["rule"] for f in report["findings"]} == {"model-no-converter", "model-unfinished"}
+    until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+
+
+@pytest.mark.slow
+def test_a_timeout_is_never_a_pass(model):
+    arguments = [model(SOUND), "--python", interpreter("0.27"), "--timeout", "1"]
+    code, report = tvmdoctor_json("model", *arguments)
+    assert code == 1 and [f["rule"] for f in report["findings"]] == ["model-unfinished"]

@@ -1,0 +1,193 @@
+"""Real TVM 0.27 on small models: which nodes are named, and which are not."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import models
+from tests.support.environments import interpreter
+from tests.support.models import Examiner, blamed, first_failing_step
+
+pytestmark = pytest.mark.slow
+MANY_FAULTS = """
+m (float[2,4] x, int32[4] n, float[4] e) => (float[2,4] y, int32[4] p, float[2,1] z, float[2,4] q) {
+    a = Relu(x)
+    unknown = Celu(a)
+    zero = Sub(unknown, unknown)
+    infinite = Reciprocal(zero)
+    wrong = IsInf<detect_positive = 0>(infinite)
+    y = Cast<to = 1>(wrong)
+    p = Pow(n, n)
+    normal, mean = LayerNormalization(x, e)
+    z = Neg(mean)
+    q = Tanh(unknown)
+}"""
+
+
+def rules(report):
+    return [finding.rule for finding in report.findings]
+
+
+def with_data(path, **arrays):
+    np.savez(path.with_suffix(".npz"), **arrays)
+    return {"path": path, "inputs": path.with_suffix(".npz")}
+
+
+def test_a_sound_model_passes_every_step(examine, model):
+    report = examine(model("m (float[N,4] x) => (float[N,4] y) { a = Relu(x) y = Softmax(a) }"))
+    names = ["load", "reference", "import", "compile", "run", "compare"]
+    assert [(step.name, step.status) for step in report.steps] == [(n, "passed") for n in names]
+    assert report.findings == []
+
+
+def test_every_fault_is_named_in_one_run_and_no_follower(examine, model):
+    path = model(MANY_FAULTS)
+    found = blamed(examine(path, tries_remedies=False))
+    assert found == {
+        "unknown": "model-no-converter",
+        "wrong": "model-wrong-numbers",
+        "p": "model-compile-fails",
+        "normal": "model-wrong-shape",
+    }
+
+
+def test_a_failed_compile_names_its_pass(examine, model):
+    (finding,) = examine(model("m (int32[4] n) => (int32[4] p) { p = Pow(n, n) }")).findings
+    assert "in the pass LegalizeOps" in finding.causes[0]
+    assert finding.fixes[0].text.startswith("No remedy worked")
+
+
+def test_a_fault_in_either_branch_is_named(examine, model):
+    report = examine(
+        model("""m (float[4] x, bool c, int32[4] n) => (float[4] y) {
+            y = If(c) <
+                then_branch = a () => (float[4] t) { p = Pow(n, n) t = Cast<to = 1>(p) },
+                else_branch = b () => (float[4] e) { r = Relu(x) e = Celu(r) }>
+        }"""),
+        tries_remedies=False,
+    )
+    assert blamed(report) == {"p": "model-compile-fails", "e": "model-no-converter"}
+
+
+def test_a_function_is_named_and_so_is_a_fault_within_it(examine, model):
+    text = """m (int32[4] n) => (int32[4] y) { y = local.Own(n) }
+        <domain: "local", opset_import: ["": 17]> Own (a) => (b) { [inner] b = Pow(a, a) }"""
+    report = examine(model(text, more_opsets=', "local": 1'), tries_remedies=False)
+    assert blamed(report) == {"y": "model-no-converter", "inner": "model-compile-fails"}
+
+
+def test_an_operator_that_no_reference_has_hides_nothing_after_it(examine, model):
+    text = """m (float[4] x) => (int32[4] y) {
+        own = vendor.Secret(x) n = Cast<to = 6>(own) y = Pow(n, n) }"""
+    report = examine(model(text, more_opsets=', "vendor": 1'), tries_remedies=False)
+    assert blamed(report) == {"own": "model-no-converter", "y": "model-compile-fails"}
+
+
+def test_an_invalid_model_is_not_held_against_tvm(examine, model):
+    report = examine(model("m (float[2,3] x) => (float[2,3] y) { a = Relu(x) y = MatMul(a, a) }"))
+    assert blamed(report) == {"y": "model-invalid"}
+    assert first_failing_step(report) == "reference"
+
+
+def test_rounding_is_no_fault(examine, model):
+    path = model("m (float[16,4096] x, float[4096,16] w) => (float[16,16] y) { y = MatMul(x, w) }")
+    report = examine(path, tolerance={"rtol": 0, "atol": 0})
+    assert rules(report) == ["model-rounding"] and first_failing_step(report) == "none"
+
+
+def test_cancellation_is_no_fault(examine, model):
+    path = model(
+        "m (float[64,512] x) => (float[64] y) <int64[1] a = {1}> { y = ReduceSum<keepdims = 0>(x, a) }"
+    )
+    half = np.random.default_rng(0).standard_normal((64, 256)).astype("float32") * 1e7
+    report = examine(**with_data(path, x=np.concatenate([half, -half[:, ::-1]], 1)))
+    assert rules(report) == ["model-ill-conditioned"]
+
+
+def test_a_random_node_is_not_compared_but_those_after_it_are(examine, model):
+    text = """m (float[64] x) => (bool[64] y) <float r = {0.5}, bool t = {1}> {
+        dropped = Dropout(x, r, t) big = Reciprocal(dropped) y = IsInf%s(big) }"""
+    assert rules(examine(model(text % ""))) == ["model-random"]
+    report = examine(model(text % "<detect_positive = 0>"), tries_remedies=False)
+    assert blamed(report) == {"y": "model-wrong-numbers"}
+
+
+def test_tvm_is_not_blamed_where_onnxruntime_is_wrong(examine, cases, tmp_path):
+    path = models.write_case(cases["test_roialign_mode_max"], tmp_path)
+    report = examine(path, inputs=tmp_path / "inputs.npz")
+    assert blamed(report) == {}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return models.conformance_cases()
+
+
+def test_a_seeded_sample_of_onnx_s_cases_alone_and_planted(examine, cases, tmp_path):
+    names = random.Random(1).sample(sorted(cases), 14)
+    paths = [models.write_case(cases[name], tmp_path / name) for name in names]
+    steps = models.plain_steps(interpreter("0.27-models"), [path.parent for path in paths])
+    assert {"none", "import"} <= set(steps)
+    for seed, (name, path, step) in enumerate(zip(names, paths, steps, strict=True)):
+        options = {"inputs": path.with_name("inputs.npz"), "tries_remedies": False}
+        assert first_failing_step(examine(path, **options)) == step, name
+        if step != "none":
+            models.write_case(cases[name], path.parent, seed)
+            assert list(blamed(examine(path, **options))) == ["planted_0"], name
+
+
+def test_token_ids_are_in_range_and_masks_are_ones(examine, tmp_path, model):
+    path = model("""m (int64[B,T] ids, float[B,T] attention_mask) => (float[B,T] y) {
+        flat = Identity(ids) e = Gather(table, flat) y = Mul(e, attention_mask) }""")
+    loaded = onnx.load(path)
+    loaded.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(3, "float32"), "table"))
+    onnx.save(loaded, path, save_as_external_data=True, size_threshold=0)
+    report = examine(path)
+    assert first_failing_step(report) == "none"
+    assert report.tables[0].rows == [
+        ["ids", "int64", "1x32", "random, 0 to 2"],
+        ["attention_mask", "float32", "1x32", "ones: nothing is masked"],
+    ]
+
+
+def test_another_machine_s_code_is_compiled_and_not_called_sound(examine, model):
+    target = '{"kind": "llvm", "mtriple": "aarch64-linux-gnu"}'
+    report = examine(model("m (float[4] x) => (float[4] y) { y = Relu(x) }"), target)
+    assert [step.status for step in report.steps[2:]] == ["passed", "passed", "skipped", "skipped"]
+    assert [(f.rule, f.severity) for f in report.findings] == [
+        ("target-cannot-run-here", "warning")
+    ]
+
+
+class TestPlantedFaults:
+    """These faults are planted in real TVM by planted/sitecustomize.py."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def examine(cls):
+        with (
+            pytest.MonkeyPatch.context() as patch,
+            Examiner(interpreter("0.27-models")) as examiner,
+        ):
+            patch.setenv("PYTHONPATH", str(Path(__file__).with_name("planted")))
+            yield examiner
+
+    def test_a_crash_is_a_result(self, examine, model):
+        text = "m (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) c = Sign(b) y = Abs(c) }"
+        report = examine(model(text), tries_remedies=False)
+        assert blamed(report) == {"c": "model-crashes"} and report.steps[2].status == "crashed"
+
+    def test_a_wrong_pass_is_found_by_shrinking_and_left_out(self, examine, model):
+        text = """m (float[4] x) => (float[4] y) {
+            a = Relu(x) b = Neg(a) c = Cos(b) d = Sin(c) e = Abs(d) y = Tanh(e) }"""
+        (finding,) = examine(model(text)).findings
+        assert [node.name for node in finding.nodes] == ["c", "d"]
+        assert "leave out the pass PlantedRewrite" in finding.fixes[0].text
+
+    def test_a_hang_is_a_result(self, examine, model):
+        text = "m (float[4] x) => (float[4] y) { a = Relu(x) b = Softsign(a) y = Abs(b) }"
+        report = examine(model(text), timeout=24, tries_remedies=False)
+        assert blamed(report) == {"b": "model-hangs"} and report.steps[2].status == "timed-out"
