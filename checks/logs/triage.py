@@ -39,7 +39,7 @@ _BUILD_OWNERS = {
 def triage(error: Unexplained, trace: Trace, scene: Scene) -> Observation | None:
     """A finding, if the mechanism tells enough."""
     origin = trace.origin
-    if origin.phase == "build":
+    if origin.phase == "build" and not error.text.endswith(("Interrupt", "Terminated")):
         return _failed_build(error, trace, scene)
     if origin.package not in FAMILY or origin.phase == "install":
         return None
