@@ -4,6 +4,7 @@ import datetime
 import functools
 import os
 import re
+import zlib
 from typing import Literal
 
 import msgspec
@@ -84,7 +85,8 @@ def known_bugs() -> list[KnownBug]:
         return msgspec.msgpack.encode(bugs)
 
     stamp = os.fsencode("\n".join(file_stamp(str(file)) for file in [*files, __file__]))
-    return msgspec.msgpack.decode(cached("known-bugs", stamp, pack), type=list[KnownBug])
+    name = f"known-bugs-{zlib.crc32(os.fsencode(PACKAGE)):08x}"
+    return msgspec.msgpack.decode(cached(name, stamp, pack), type=list[KnownBug])
 
 
 def known_bugs_in(error: str, context: str) -> list[KnownBug]:
