@@ -116,7 +116,9 @@ def add_known_bug(finding: Finding, bug: KnownBug, releases: Releases, version: 
     upgrade = bug.upgrade_advice(releases, version)
     if finding.rule != "known-bug":
         if upgrade or not bug.fixed_in:
-            finding.fixes.append(Fix(f"A report with the same error: {bug.url} {upgrade or ''}".strip()))
+            finding.fixes.append(
+                Fix(f"A report with the same error: {bug.url} {upgrade or ''}".strip())
+            )
         return
     finding.causes[:0] = [f"In that report: {bug.cause}"] if bug.cause else []
     finding.fixes[:0] = [Fix(text) for text in (upgrade, bug.workaround) if text]
