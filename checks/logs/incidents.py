@@ -4,14 +4,14 @@ import re
 
 from tvmdoctor.checks.logs.input.lines import Line
 from tvmdoctor.checks.logs.line_kinds import ERROR_KINDS, FRAME_KINDS, Event, Kind, classify
-from tvmdoctor.checks.logs.tracebacks import HEADER, is_header, parse_lines
+from tvmdoctor.checks.logs.tracebacks import HEADER, parse_lines
 
 GAP = 10  # Lines of prose after which an incident is over, unless its message is still open.
 
 _REACH = 1000  # Characters of a neighbouring line that redaction sees.
 _HEADINGS = ("Exception ignored ", "Exception in thread ")
-# A converter says this on standard output, and then raises.
-CONVERTER_FAILED = "Error converting operator "
+# It goes to standard output, so it may land below its traceback. It must not hide that.
+_CONVERTER_FAILED = "Error converting operator "
 _TERMINATE = "terminate called after throwing"
 _ABORT = r"\b[Aa]bort|Stack dump"
 _LOG_RECORD = r"\b(?:ERROR|CRITICAL)(?<!LLVM ERROR)\b"
@@ -36,7 +36,7 @@ class Incident:
         self.last_event = start
 
     def accepts(self, index: int, kind: Kind, text: str) -> bool:
-        if text.startswith(_HEADINGS):
+        if text.startswith((*_HEADINGS, _CONVERTER_FAILED)):
             return False
         if kind is Kind.RECORD:
             return self.awaits_exception and index - self.last_event <= GAP
@@ -51,7 +51,6 @@ class Incident:
     def add(self, index: int, event: Event, text: str) -> None:
         self.stop = index + 1
         if event.kind in _QUIET_KINDS:
-            self.awaits_header |= index == self.start and text.startswith(CONVERTER_FAILED)
             if self.awaits_exception and self.has_python_frames:
                 self.source.add(index)
             return
@@ -86,17 +85,12 @@ class Passage:
                 current = None
             # A row of dashes may belong to an error, but tables have them too.
             is_quiet = event.kind in _QUIET_KINDS or not line.text.strip("-")
-            if line.text.startswith(CONVERTER_FAILED) and self._header_follows(index):
-                current = Incident(index)
             if current is None and not is_quiet:
                 current = Incident(index)
             if current:
                 current.add(index, event, line.text)
             self.events.append(event)
             self.incident_at.append(current)
-
-    def _header_follows(self, index: int) -> bool:
-        return any(is_header(line.text) for line in self.lines[index + 1 : index + GAP])
 
     def scope(self, index: int) -> range:
         """The lines that count as "the same error" as this one."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tvmdoctor.checks.logs.incidents import CONVERTER_FAILED, Incident, Passage
+from tvmdoctor.checks.logs.incidents import Incident, Passage
 from tvmdoctor.checks.logs.input.lines import (
     COMPARED_LENGTH,
     LONGEST_EVIDENCE,
@@ -40,7 +40,6 @@ class RuleMatch(NamedTuple):
     weight: int
     shows_tvm: bool | None  # None: there is no traceback to tell by.
     on_error_line: bool
-    is_announcement: bool  # Its line names the step, and the exception says what went wrong.
 
 
 class Matcher:
@@ -114,17 +113,8 @@ class Matcher:
         if incident and incident.has_python_frames and clause.wording == "generic":
             shows_tvm = bool(self._nearest(TVM_SIGN, line, scope))
         is_error = passage.events[line].kind in ERROR_KINDS
-        announces = passage.lines[line].text.startswith(CONVERTER_FAILED)
         return RuleMatch(
-            pattern.rule,
-            pattern.match,
-            line,
-            looked_up,
-            evidence,
-            weight,
-            shows_tvm,
-            is_error,
-            announces,
+            pattern.rule, pattern.match, line, looked_up, evidence, weight, shows_tvm, is_error
         )
 
     def _captured(self, line: int, found: Any) -> dict[str, str]:

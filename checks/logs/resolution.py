@@ -104,15 +104,13 @@ class Resolution:
         specific = [match for match in matches if not self._kb[match.rule].vague]
         taken = {match.line for match in specific}
         errors = {self._confidence(c) for c in specific if self._severity(c) == "error"}
-        causes = {match.rule for match in specific}
-
-        def says_more(match: RuleMatch) -> bool:
-            if match.is_announcement and causes.intersection(self._kb[match.rule].symptom_of):
-                return True  # It is shown under its cause, and names the node.
-            is_outranked = errors & {"likely", self._confidence(match)}
-            return not is_outranked and bool(errors or match.line not in taken)
-
-        return specific + [m for m in matches if self._kb[m.rule].vague and says_more(m)]
+        return specific + [
+            match
+            for match in matches
+            if self._kb[match.rule].vague
+            and not errors & {"likely", self._confidence(match)}
+            and (errors or match.line not in taken)
+        ]
 
     def _observe(self, episode: Episode, matches: list[RuleMatch], is_harmless: bool) -> None:
         groups: dict[tuple[object, ...], list[RuleMatch]] = {}
@@ -149,10 +147,6 @@ class Resolution:
                     known[shape(text)] += 1
                     seen.evidence.append(Evidence(episode.file, number, text))
                     self.surroundings.append(surroundings)
-            failure = episode.failures.get(-1)
-            if failure and all(m.is_announcement for m in matches) and seen is fresh:
-                seen.evidence.append(Evidence(episode.file, failure.number, failure.text))
-                self.surroundings.append(failure.surroundings)
             self._count(seen, episode, lines)
 
     def _remaining_failure(self, episode: Episode, matches: list[RuleMatch]) -> ErrorLine | None:
