@@ -72,6 +72,8 @@ def main() -> None:
             "in tvmdoctor, not in your input. TVMDOCTOR_DEBUG=1 shows the traceback.",
             BUG,
         )
+    finally:
+        gc.freeze()  # Python would search every object for cycles on its way out.
 
 
 class _Output:
