@@ -40,6 +40,8 @@ from tvmdoctor.kb.results import Quotation
 _MOST_POINTERS = 200
 _MOST_QUOTATIONS = 300
 _SHORT_BYTES = 16 << 10
+_LARGE_CHUNK_BYTES = 1_000_000
+_HEAP_BYTES = 16 << 20
 _FAR = 1 << 28
 _LINES_BEFORE, _LINES_AFTER = 160, 50
 _LINES_AROUND = 2 * GAP + 4  # An incident's prose and its scope: enough where no traceback is near.
@@ -76,7 +78,7 @@ class Scanner:
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
         self.read: Counter[Situation] = Counter()  # How many lines of each the episodes hold.
         self.short_logs: dict[str, bytes] = {}  # By name, for `read_as_message`.
-        self._sieve = Sieve(self.index)
+        self._sieve, self._is_warm = Sieve(self.index), False
         self._types: dict[tuple[int, ...], LineType] = {}  # By the patterns of rules and errors.
         self._roles: dict[tuple[int, ...], tuple[LineType | None, list[int]]] = {}
 
@@ -141,6 +143,8 @@ class Scanner:
 
     def _sift(self, name: str, chunk: bytes) -> tuple[bytes, bytes, list[MatchingLine]]:
         """Return the chunk, the same without carriage returns, and its matching lines."""
+        if len(chunk) >= _LARGE_CHUNK_BYTES and not self._is_warm:
+            self._warm_up(name, chunk)
         flat, roles = chunk.replace(b"\r", b"\n"), self._roles
         lines: list[MatchingLine] = []
         for start, end, ids in self._sieve.candidates(flat):
@@ -153,6 +157,15 @@ class Scanner:
                 lines.append((start, end, type))
         self._sieve.note_yield(len(chunk), len(lines))
         return chunk, flat, lines
+
+    def _warm_up(self, name: str, chunk: bytes) -> None:
+        """Learn from a tenth of the first chunk which literals are noisy, and prepare the heap."""
+        self._is_warm = True
+        self._sift(name, chunk[: chunk.rfind(b"\n", 0, len(chunk) // 10) + 1])
+        self._sieve.extrapolate(30)  # More chunks will follow.
+        # Once glibc has freed a block this large, it keeps the chunks' memory for the next ones
+        # instead of asking the kernel for fresh pages each time.
+        bytes(_HEAP_BYTES)
 
     def _split(self, ids: tuple[int, ...]) -> tuple[LineType | None, list[int]]:
         events = tuple(i for i in ids if self.index.patterns[i].role in ("rule", "error"))

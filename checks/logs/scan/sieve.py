@@ -68,6 +68,10 @@ class Sieve:
         self._replace_noisy_literals()
         return self._from_hits(flat)
 
+    def extrapolate(self, times: int) -> None:
+        """Take what has been seen for a sample of so many times as much."""
+        self._wasted = Counter({triggers: n * times for triggers, n in self._wasted.items()})
+
     def note_yield(self, size: int, matching_lines: int) -> None:
         """Tell the sieve how the last chunk went, so that it picks the faster way for the next."""
         self._is_dense = _DENSE_BYTES * 1000 < size < _DENSE_BYTES * matching_lines
