@@ -147,7 +147,16 @@ class Resolution:
                     known[shape(text)] += 1
                     seen.evidence.append(Evidence(episode.file, number, text))
                     self.surroundings.append(surroundings)
+            failure = episode.failures.get(-1)
+            if seen is fresh and failure and failure.is_aftermath and failure.at == best.line:
+                self._quote_reason(seen, episode.file, failure)
             self._count(seen, episode, lines)
+
+    def _quote_reason(self, seen: Observation, file: str, failure: ErrorLine) -> None:
+        """A rule that knows only "Aborted" also shows what the program said before it."""
+        if failure.number < (seen.evidence[0].line or 0):
+            seen.evidence[0] = Evidence(file, failure.number, failure.text)
+            self.surroundings.append(failure.surroundings)
 
     def _remaining_failure(self, episode: Episode, matches: list[RuleMatch]) -> ErrorLine | None:
         if any(self._severity(match) == "error" for match in matches):

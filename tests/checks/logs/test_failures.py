@@ -166,7 +166,7 @@ def test_a_message_in_echoed_source_was_never_printed(traceback, kb, tmp_path):
             "  Check failed: flux > 0\nAborted\n",
             "Check failed: flux > 0",
         ),
-        ("flux: no capacitor\nAborted (core dumped)\n", "flux: no capacitor ... Aborted (core"),
+        ("flux: no capacitor\nAborted\n", "flux: no capacitor ... Aborted"),
         ("flux is missing\nbye\nzsh: abort      python a.py\n", "flux is missing ... zsh: abort"),
         (
             "TVMError: Traceback (most recent call last):\n  1: tvm::A()\n  0: tvm::B()\nupside down\n",
@@ -187,8 +187,8 @@ def test_an_unexplained_error_quotes_its_message(log, quoted, kb, tmp_path):
     [
         f"{FILLER}Timeout (0:00:10)!\nThread 0x00007f01 (most recent call first):\n{FRAMES}",
         f"{FILLER}Current thread 0x00007f01 (most recent call first):\n{FRAMES}",
-        f"{FILLER}Fatal Python error: Aborted\n\nCurrent thread 0x7f01 (most recent call first):\n"
-        f"{FRAMES}Aborted (core dumped)\n",
+        f"{FILLER}Fatal Python error: flux\n\nCurrent thread 0x7f01 (most recent call first):\n"
+        f"{FRAMES}Aborted\n",
         f'{FILLER}Thread 4711 (idle): "MainThread"\n    request (tvm/rpc/client.py:7)\n'
         "    run (tvm/autotvm/measure.py:9)\n    <module> (tune.py:3)\n",
         FRAMES,
@@ -212,6 +212,11 @@ def test_a_converters_failure_shows_once_with_its_message(order, kb, tmp_path):
     report = explain_bytes(kb, tmp_path, "".join(parts[::order]))
     assert (rules(report), report.unexplained) == (["onnx-node-conversion-failed"], [])
     assert report.findings[0].evidence[-1].text == "ValueError: the flux is upside down"
+
+
+def test_the_finding_for_an_abort_quotes_the_line_before_it(kb, tmp_path):
+    (finding,) = explain_bytes(kb, tmp_path, "flux: no capacitor\nAborted (core dumped)\n").findings
+    assert finding.evidence[0].text == "flux: no capacitor ... Aborted (core dumped)"
 
 
 def test_curly_quotes_in_the_code_page_of_windows(kb, tmp_path):
