@@ -1,14 +1,16 @@
 """Groups lines into incidents, each one failure with its traceback, and picks the telling line."""
 
 import re
+from collections.abc import Mapping
 
-from tvmdoctor.checks.logs.input.lines import Line
+from tvmdoctor.checks.logs.input.lines import Line, clean
 from tvmdoctor.checks.logs.line_kinds import ERROR_KINDS, FRAME_KINDS, Event, Kind, classify
 from tvmdoctor.checks.logs.tracebacks import HEADER, parse_lines
 
 GAP = 10  # Lines of prose after which an incident is over, unless its message is still open.
 
 _REACH = 1000  # Characters of a neighbouring line that redaction sees.
+_MOST_ROWS = 500  # Of the last line of a passage.
 _HEADINGS = ("Exception ignored ", "Exception in thread ")
 # It goes to standard output, so it may land below its traceback. It must not hide that.
 _CONVERTER_FAILED = "Error converting operator "
@@ -71,10 +73,10 @@ class Incident:
 
 
 class Passage:
-    """A stretch of a log, parsed."""
+    """A stretch of a log, parsed. `rows` has its wrapped lines as they were saved, by number."""
 
-    def __init__(self, lines: list[Line]) -> None:
-        self.lines = lines
+    def __init__(self, lines: list[Line], rows: Mapping[int, bytes] | None = None) -> None:
+        self.lines, self._rows = lines, rows
         self.events: list[Event] = []
         self.incident_at: list[Incident | None] = []
         current: Incident | None = None
@@ -193,7 +195,17 @@ class Passage:
         before = [line.text[-_REACH:] for line in self.lines[max(0, index - 3) : index]]
         after = [line.text[:_REACH] for line in self.lines[index + 1 : index + 4]]
         text = self.lines[index].text[max(0, around - 10 * _REACH) : around + 10 * _REACH]
-        return "\n".join([*before, text, *after])
+        return "\n".join([*before, text, *after, *self._saved_rows(index)])
+
+    def _saved_rows(self, index: int) -> list[str]:
+        """Rows may be rejoined wrongly, with a blank inside a secret or none after its label."""
+        if not self._rows:
+            return []
+        first = self.lines[max(0, index - 1)].number
+        below = self.lines[index + 1 : index + 3]
+        last = below[-1].number if len(below) > 1 else self.lines[index].number + _MOST_ROWS
+        rows = (self._rows.get(number, b"") for number in range(first, last + 1))
+        return ["", *(text[:_REACH] for row in rows for text in clean(row))]
 
     def innermost_tvm_frame(self, incident: Incident) -> str | None:
         stacks = parse_lines(line.text for line in self.lines[incident.start : incident.stop])

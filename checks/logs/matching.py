@@ -160,7 +160,10 @@ def matches_as_exception(
         lines[line] = message._replace(text=lead + message.text)
         matches = [
             match._replace(
-                evidence=[(n, text.removeprefix(lead), near) for n, text, near in match.evidence]
+                evidence=[
+                    (n, text.removeprefix(lead), f"{near}\n{passage.surroundings(line)}")
+                    for n, text, near in match.evidence
+                ]
             )
             for match in Matcher(Passage(lines), index, kb).all_matches()
             # The message itself must be what the rule knows, not the name that was added.

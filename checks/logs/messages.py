@@ -30,7 +30,7 @@ _DENIED = re.compile(
     r"(?i)\b(?:0|no|zero|without(?: any)?) (?:\w+ )?(?:error|fail|mismatch|broken|missing)\w*"
     r"|\b(?:error|fail|mismatch)\w*(?: (?!code|status)\w+)?\W{1,3}"
     r"(?:\d[-+\d.e%]*|none)(?:[,;)]|$| +[(/|])"
-    r"|error summary\W+0\b|\bas expected|\bexpected failures?"
+    r"|error summary\W+0 errors|\bas expected|\bexpected failures?"
 )
 _SUCCESS = re.compile(
     r"(?i)(?<![\w/-])(?:ok(?:ay)?|pass(?:ed|es)?|succe(?:ss|ed)\w*|done|finished|complete[d!]?|fine"

@@ -21,6 +21,7 @@ _MOST_BREAKS = 100  # Looked at to find the margin.
 _DOUBT = 2  # The points of evidence that a margin must beat.
 _SHORT_BYTES = 16 << 10
 _MOST_READINGS = 4
+_LONGEST_LINE = 20_000
 _WIDEST_CELL = 25
 
 # Most logs need few of these, and compiling them all would slow every start.
@@ -53,8 +54,11 @@ class Margin(NamedTuple):
 
 def unwrapped(
     chunks: Iterator[bytes], wording: Wording, merit: Callable[[bytes], tuple[int, ...]]
-) -> Iterator[bytes]:
-    """A short log has too few breaks to be sure of, so its reading of most `merit` is taken."""
+) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each chunk with its lines rejoined, and as it was.
+
+    A short log has too few breaks to be sure of, so its reading of most `merit` is taken.
+    """
     first = next(chunks, b"")
     is_small = len(first) <= _WHOLE_BYTES
     start = first if is_small else first[: first.rfind(b"\n", 0, _START_BYTES) + 1]
@@ -78,7 +82,8 @@ def unwrapped(
     margin = margins[0]
     if len(margins) > 1 and len(first) <= _SHORT_BYTES:
         margin = max(margins[:_MOST_READINGS], key=lambda margin: merit(read(first, margin)))
-    return (read(chunk, margin) for chunk in itertools.chain([first] if first else [], chunks))
+    chunks = itertools.chain([first] if first else [], chunks)
+    return ((read(chunk, margin), chunk) for chunk in chunks)
 
 
 class _Rows:
@@ -105,9 +110,11 @@ class _Rows:
         widths = sorted({widest, max(map(len, self.texts))}, reverse=True)
         is_short = len(self.texts) <= _MOST_BREAKS
         breaks = {
-            without_digits(above): (above, below)
+            without_digits(above): (above, below[: _WIDTHS.stop])
             for above, below in itertools.pairwise(self.texts)
-            if above and below and (is_short or _is_full(above, below, widest))
+            if 0 < len(above) < _WIDTHS.stop
+            and below
+            and (is_short or _is_full(above, below, widest))
         }
         points: Counter[Margin | None] = Counter({None: _DOUBT})
         for above, below in itertools.islice(breaks.values(), _MOST_BREAKS):
@@ -174,12 +181,12 @@ class _Rows:
     def join(self, places: range, margin: Margin) -> None:
         texts, head, above = self.texts, 0, ""
         for place in places:
-            below = texts[place]
+            below = texts[place][: _WIDTHS.stop]
             glue = self._glue(texts[head], above, below, margin) if above and below else None
             if glue is None:
                 head = place
             else:
-                texts[head], texts[place] = texts[head] + glue + below, ""
+                texts[head], texts[place] = texts[head] + glue + texts[place], ""
             above = below
 
     def _glue(self, line: str, above: str, below: str, margin: Margin) -> str | None:
@@ -189,8 +196,11 @@ class _Rows:
             return " " if room else ""  # Its padding is lost.
         if room not in (0, 1) if margin.cuts_words else not _is_full(above, below, margin.width):
             return None
-        known = self._known_glue(above, below)
-        if known is None and not _may_go_on(above, below, margin.cuts_words and not room):
+        goes_on = _may_go_on(above, below, margin.cuts_words and not room)
+        # The search for known text is slow, and a large log has many breaks.
+        is_short = len(self._text) <= _SHORT_BYTES
+        known = self._known_glue(above, below) if is_short else None
+        if (known is None and not goes_on) or len(line) > _LONGEST_LINE:
             return None
         if margin.cuts_words:
             return known or " " * room  # A blank in the last column is often lost.

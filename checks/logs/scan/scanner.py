@@ -77,7 +77,7 @@ class Scanner:
         self.signs: dict[int, dict[str, str]] = {}  # Log-wide patterns seen, with their values.
         self.pointers: dict[str, str] = {}  # A file that a log names: the name of that log.
         self.read: Counter[Situation] = Counter()  # How many lines of each the episodes hold.
-        self.short_logs: dict[str, bytes] = {}  # By name, for `read_as_message`.
+        self.short_logs: dict[str, tuple[bytes, bytes]] = {}  # By name: rejoined, and as saved.
         self._sieve, self._is_warm = Sieve(self.index), False
         self._types: dict[tuple[int, ...], LineType] = {}  # By the patterns of rules and errors.
         self._roles: dict[tuple[int, ...], tuple[LineType | None, list[int]]] = {}
@@ -86,10 +86,15 @@ class Scanner:
         nothing = (-_FAR, -_FAR, LineType((), self.index, self.kb))
         before, flat_before, above, number = b"", b"", nothing, 1
         chunks = unwrapped(source.chunks, self.index.wording, self._merit)
-        sifted = (self._sift(source.name, chunk) for chunk in chunks)
-        for (chunk, flat, lines), (after, flat_after, later) in itertools.pairwise(
-            itertools.chain(sifted, [(b"", b"", [])])
-        ):
+        sifted = ((*self._sift(source.name, chunk), saved) for chunk, saved in chunks)
+        saved_before, was_wrapped = b"", False
+        for (chunk, flat, lines, saved), (
+            after,
+            flat_after,
+            later,
+            saved_after,
+        ) in itertools.pairwise(itertools.chain(sifted, [(b"", b"", [], b"")])):
+            was_wrapped |= saved is not chunk or saved_after is not after
             size, base = len(chunk), min(len(before), MARGIN_BYTES)
             if lines:
                 below = _moved(later[0], size) if later else _moved(nothing, 2 * _FAR)
@@ -99,16 +104,20 @@ class Scanner:
                 if picked := self.sampler.pick(flat, lines, found):
                     at = {line[0]: situation for line, situation in zip(lines, found, strict=True)}
                     data = _joined(before, chunk, after)
+                    rows = (
+                        _numbered(saved_before, saved + saved_after, number) if was_wrapped else {}
+                    )
                     for passage in passages(
-                        data, number - data.count(b"\n", 0, base), base, picked
+                        data, number - data.count(b"\n", 0, base), base, picked, rows
                     ):
                         self._read(source.name, passage, size, at, picked)
             if not (before or after) and size <= _SHORT_BYTES:
-                self.short_logs[source.name] = chunk
+                self.short_logs[source.name] = chunk, saved
             above = _moved(lines[-1], -size) if lines else nothing
             # Twice as fast as bytes.count, which would be a tenth of the whole scan.
             number += size - len(chunk.replace(b"\n", b""))
             before, flat_before = chunk[-MARGIN_BYTES:], flat[-MARGIN_BYTES:]
+            saved_before = saved[-MARGIN_BYTES:] if was_wrapped else b""
 
     def _merit(self, data: bytes) -> tuple[int, int, int]:
         """How much of one reading of a short log is understood: frames, rules and their values."""
@@ -122,7 +131,8 @@ class Scanner:
         """For a short log in which nothing was found: take its words for an error, if they are."""
         from tvmdoctor.checks.logs.messages import message_lines
 
-        passage = _passage(self.short_logs.get(name, b""), 1, 0)
+        data, saved = self.short_logs.get(name, (b"", b""))
+        passage = _passage(data, 1, 0, _numbered(b"", saved, 1) if saved is not data else None)
         lines = message_lines([line.text for line in passage.lines], passage.events)
         if not lines:
             return
@@ -241,11 +251,18 @@ def _joined(margin: bytes, chunk: bytes, after: bytes) -> bytes:
     return b"".join([margin, chunk, memoryview(after)[:MARGIN_BYTES]])
 
 
+def _numbered(before: bytes, data: bytes, number: int) -> dict[int, bytes]:
+    """`number` is that of the first line of `data`."""
+    return dict(enumerate((before + data).split(b"\n"), number - before.count(b"\n")))
+
+
 def _moved(line: MatchingLine, distance: int) -> MatchingLine:
     return line[0] + distance, line[1] + distance, line[2]
 
 
-def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Iterator[Passage]:
+def passages(
+    data: bytes, number: int, base: int, picked: dict[int, int], rows: dict[int, bytes]
+) -> Iterator[Passage]:
     """`picked` holds offsets from `base`; `number` is that of the first line of `data`."""
     flat = data.replace(b"\r", b"\n")
     spans: list[list[int]] = []
@@ -270,12 +287,14 @@ def passages(data: bytes, number: int, base: int, picked: dict[int, int]) -> Ite
     for low, high in spans:
         number += data.count(b"\n", position, low)
         position = low
-        yield _passage(data[low:high], number, low - base)
+        yield _passage(data[low:high], number, low - base, rows)
 
 
-def _passage(data: bytes, number: int, offset: int) -> Passage:
+def _passage(
+    data: bytes, number: int, offset: int, rows: dict[int, bytes] | None = None
+) -> Passage:
     lines = as_python(read_lines(data, number, offset))
-    return Passage([line for line in lines if not _KERNEL_MESSAGE.match(line.text)])
+    return Passage([line for line in lines if not _KERNEL_MESSAGE.match(line.text)], rows)
 
 
 def _whole_traceback(
