@@ -68,7 +68,7 @@ def take_snapshot(request: Data, run_probe: RunProbe, run_together: RunTogether)
     def run_all(probes: Dict[Any, Probe]) -> None:
         replies = run_together([functools.partial(run_probe, each) for each in probes.values()])
         for (group, name), reply in zip(probes, replies):
-            (snapshot.setdefault(group, {}) if group else snapshot)[name] = _section_of(reply)
+            (snapshot.setdefault(group, {}) if group else snapshot)[name] = section_of(reply)
 
     probes: Dict[Any, Probe] = {
         ("", "tvm" if name == "core" else name): probe(name) for name in _PROBES
@@ -106,7 +106,7 @@ def _overridden_folder(snapshot: Data) -> Optional[str]:
     return os.path.dirname(own[0]) if failed and 0 < len(own) < len(libraries) else None
 
 
-def _section_of(reply: Reply) -> Data:
+def section_of(reply: Reply) -> Data:
     """A step that began and never ended takes the status of its process."""
     section: Data = {}
     steps: Data = {}
