@@ -98,7 +98,9 @@ class Bench:
         if not self.python.exists():
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         # pip's settings can lead to a build without CUDA, which is gigabytes smaller.
-        subprocess.run([self.python, "-m", "pip", "install", "-q", "--no-compile", TORCH], check=True)
+        subprocess.run(
+            [self.python, "-m", "pip", "install", "-q", "--no-compile", TORCH], check=True
+        )
         self.site = next(folder.glob("lib/python*/site-packages"))
         self.uv("install", *CUDA)
 

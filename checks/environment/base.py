@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 from tvmdoctor.checks.child.machines import is_foreign
 from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
 from tvmdoctor.checks.probes.questions import Questions
-from tvmdoctor.checks.probes.snapshot import Library, Section, Snapshot, Trial
+from tvmdoctor.checks.probes.snapshot import Dependent, Library, Section, Snapshot, Trial
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Evidence, Observation, Severity, Status, Step, Table
@@ -58,6 +58,33 @@ class Environment(Struct, frozen=True):
         needs = [read_table("needs")[name] for name in self.questions.needs]
         only_runs = needs and all(need.get("runtime") for need in needs)
         return bool(self.questions.targets) or not only_runs
+
+    @property
+    def dependents(self) -> list[Dependent]:
+        """A snapshot from before they were looked for still names those that carry a TVM."""
+        install = self.snapshot.install
+        if install.dependents is not None:
+            return install.dependents
+        return [
+            Dependent(
+                name=name, version=version, module=name, tvm=name, links_ffi=name == "tilelang"
+            )
+            for name, version in install.packages.items()
+            if name in ("tilelang", "bitblas")
+        ]
+
+    @property
+    def wants_tvm(self) -> bool:
+        """Whether a question is about TVM itself. Beside a package, a target is that package's."""
+        questions = self.questions
+        for_tvm = (questions.targets or questions.remote) and not questions.packages
+        return bool(questions.needs or self.tvm_range or for_tvm)
+
+    @property
+    def only_through_packages(self) -> bool:
+        """Whether TVM is absent and is not missed, since other packages stand for it."""
+        has_packages = bool(self.dependents or self.questions.packages)
+        return has_packages and not (self.snapshot.install.package or self.wants_tvm)
 
     def uses(self, resource: str) -> bool:
         """Whether a feature that was asked for uses `resource`; see tables/needs.toml."""

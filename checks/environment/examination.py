@@ -11,6 +11,7 @@ from tvmdoctor import __version__
 from tvmdoctor.checks.environment.base import Environment, ErrorOutput, last_line, observe, step
 from tvmdoctor.checks.environment.facts import drift, facts_of
 from tvmdoctor.checks.environment.subjects import (
+    dependents,
     devices,
     host,
     install,
@@ -52,6 +53,8 @@ CHECKS = (
     install.check_version_range,
     install.check_serialization,
     install.check_dependencies,
+    dependents.check_dependents,
+    dependents.check_together,
     toolchain.check_llvm,
     toolchain.check_llvm_clash,
     toolchain.check_compiler,
@@ -130,11 +133,11 @@ def _with_saved_questions(questions: Questions, snapshot: Snapshot) -> Questions
     names = [name for name in snapshot.needs if name in read_table("needs")]
     asked = snapshot.asked
     saved = ask(list(snapshot.targets), names)
+    if not (questions.needs or questions.packages):
+        questions = replace(questions, needs=saved.needs, packages=tuple(asked.packages))
     if not questions.remote:
         questions = replace(questions, tracker=asked.tracker, rpc=asked.rpc, key=asked.key)
-    return replace(
-        questions, targets=questions.targets or saved.targets, needs=questions.needs or saved.needs
-    )
+    return replace(questions, targets=questions.targets or saved.targets)
 
 
 def _run_checks(env: Environment, kb: KnowledgeBase) -> Results:

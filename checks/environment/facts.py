@@ -1,19 +1,25 @@
 """Facts from a snapshot: those that rules test and quote (kb/tables/facts.toml), the machine in
-TVM's terms, whether apache-tvm-ffi fits, and what changed since another snapshot."""
-
-import re
+TVM's terms, and what changed since another snapshot."""
 
 from tvmdoctor.checks.child.machines import arch_of
-from tvmdoctor.checks.environment.base import Environment, admits, basename, observe
+from tvmdoctor.checks.environment.base import Environment, basename, observe
+from tvmdoctor.checks.environment.ffi import ffi_facts
 from tvmdoctor.checks.probes.snapshot import Snapshot
 from tvmdoctor.checks.targets import Target
 from tvmdoctor.kb.results import Observation, Table
 from tvmdoctor.kb.table_files import read_table
 
 _BY_FEATURE = (("avx512f", "skylake-avx512"), ("avx2", "core-avx2"), ("avx", "corei7-avx"))
-_FFI_SIGNS = re.compile(r"3tvm3ffi|TVMFFI|tvm_ffi'|tvm_ffi\.\w+'|tvm::ffi::\w*JSON|__ffi_")
 # Facts that only repeat another, or a package's version.
-_DERIVED = ("host_target", "ffi_pin", "ffi_version", "numpy_version", "xgboost_version")
+_DERIVED: tuple[str, ...] = (
+    "host_target",
+    "ffi_pin",
+    "ffi_version",
+    "numpy_version",
+    "xgboost_version",
+)
+_DERIVED += ("dependents", "dependents_fit", "tvm_carrier", "ffi_conflict", "ffi_unmeasured")
+_DERIVED += ("upgrade", "upgrade_ffi")
 _ABSENT = "(none)"
 
 
@@ -49,9 +55,7 @@ def facts_of(env: Environment) -> dict[str, str]:
         "tvm_llvm": None if tvm.generators is None else "llvm" in tvm.generators,
         "llvm_version": tvm.llvm,
         "tvm_backends": tvm.backends and " ".join(tvm.backends),
-        "ffi_version": env.package("apache-tvm-ffi"),
-        "ffi_compatible": _is_ffi_compatible(env),
-        "ffi_pin": ffi_row(env).get("pin"),
+        **ffi_facts(env),
         "numpy_version": env.package("numpy"),
         "xgboost_version": env.package("xgboost") or ("none" if listed else None),
         "compiler_works": _if(tools.passed("compiler"), tools.compiler and tools.compiler.works),
@@ -137,35 +141,11 @@ def memory(snapshot: Snapshot) -> int | None:
     return min(filter(None, sizes), default=None)
 
 
-def ffi_row(env: Environment) -> dict[str, str]:
-    """The table's row for apache-tvm-ffi. Only for Apache's wheels: forks number differently."""
-    providers = {provider.name for provider in env.snapshot.install.providers}
-    rows = read_table("compatibility")["ffi"] if env.is_wheel and "apache-tvm" in providers else ()
-    return next((row for row in rows if env.is_release(row["tvm"])), {})
-
-
-def step_broken_by_ffi(env: Environment) -> str | None:
-    """The step that failed for the reason that the table predicts."""
-    tvm, row, version = env.snapshot.tvm, ffi_row(env), env.package("apache-tvm-ffi")
-    if not (row and version) or admits(row["works"], version) is not False:
-        return None
-    if tvm.failed("serialize") and tvm.steps["serialize"].status != "timed-out":
-        return "serialize"
-    failed = (name for name in tvm.steps if tvm.failed(name))
-    name = next((name for name in failed if _FFI_SIGNS.search(tvm.transcript(name))), None)
-    return name or (
-        "identify" if _FFI_SIGNS.search(tvm.load_errors.get("tvm_compiler", "")) else None
-    )
-
-
-def _is_ffi_compatible(env: Environment) -> bool | None:
-    if step_broken_by_ffi(env):
-        return False
-    return True if env.package("apache-tvm-ffi") and env.snapshot.tvm.passed("serialize") else None
-
-
 def drift(baseline: Environment, now: Environment) -> tuple[Observation, Table] | None:
     before, after = _inventory(baseline), _inventory(now)
+    if None not in (baseline.snapshot.install.dependents, now.snapshot.install.dependents):
+        before = {each.name: each.version for each in baseline.dependents} | before
+        after = {each.name: each.version for each in now.dependents} | after
     rows = [
         [name, before.get(name, _ABSENT), after.get(name, _ABSENT)]
         for name in before | after

@@ -53,6 +53,7 @@ class _Progress:
         if "step" in message:
             subject = probe.request.get("subject")
             name = subject["text"] if probe.name == "target" and subject else probe.name
+            name = "packages" if name == "dependent" else name
             with self._lock:
                 self._labels[id(probe)] = f"{'tvm' if name == 'core' else name}: {message['step']}"
                 self._show()

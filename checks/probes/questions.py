@@ -14,11 +14,13 @@ from tvmdoctor.kb.table_files import read_table
 DEFAULT_TIMEOUT = 60.0
 PLAIN_TARGETS = ("llvm", *GPU_KINDS)
 _ALIASES = {"metaschedule": "meta-schedule", "ansor": "auto-scheduler", "pytorch": "torch"}
+PACKAGE = "package:"
 
 
 class Questions(Struct, frozen=True, kw_only=True):
     targets: tuple[Target, ...] = ()
     needs: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # The needs that are packages built on TVM.
     tracker: str | None = None
     rpc: str | None = None
     key: str | None = None
@@ -52,6 +54,8 @@ class Questions(Struct, frozen=True, kw_only=True):
                 for target in self.targets
             ],
             "needs": {name: read_table("needs")[name] for name in self.needs},
+            "packages": list(self.packages),
+            "known_packages": list(read_table("dependents")),
             "addresses": self.addresses,
             "tracker": self.tracker,
             "rpc": self.rpc,
@@ -74,9 +78,11 @@ def ask(
         raise InputError("--key is one word, as given to the server")
     names = [_need(name) for given in needs for name in given.split(",")]
     texts = [*targets, *(name for name in names if name in PLAIN_TARGETS)]
+    packages = [name for name in dict.fromkeys(names) if name.startswith(PACKAGE)]
     return Questions(
         targets=tuple(dict.fromkeys(map(parse_target, texts))),
-        needs=tuple(name for name in dict.fromkeys(names) if name not in PLAIN_TARGETS),
+        needs=tuple(name for name in dict.fromkeys(names) if name in read_table("needs")),
+        packages=tuple(name.removeprefix(PACKAGE) for name in packages),
         tracker=tracker,
         rpc=rpc,
         key=key,
@@ -91,9 +97,13 @@ def check_timeout(seconds: float) -> None:
 def _need(given: str) -> str:
     name = given.strip().lower().replace("_", "-")
     name = _ALIASES.get(name, name)
-    known = read_table("needs")
+    if name in read_table("dependents"):
+        return PACKAGE + name
+    if re.fullmatch(PACKAGE + "[a-z0-9][a-z0-9.-]*", name):
+        return re.sub("[.-]+", "-", name)
+    known = [*read_table("needs"), *read_table("dependents")]
     if name not in known and name not in PLAIN_TARGETS:
-        hint = did_you_mean(name, known) or f" The needs are {', '.join(known)}."
+        hint = did_you_mean(name, known) or f" The needs are {', '.join(known)} and {PACKAGE}NAME."
         raise InputError(f"unknown need '{given}'.{hint}")
     return name
 

@@ -102,6 +102,31 @@ class Provider(_Facts, kw_only=True):
     name: str
     version: str
     folder: str
+    admits: str | None = None  # Its requirements on apache-tvm-ffi, one on a line.
+
+
+class Dependent(_Facts, kw_only=True):
+    """A package that depends on apache-tvm-ffi or carries a TVM, as its files describe it."""
+
+    name: str
+    version: str = ""
+    module: str | None = None
+    admits: str | None = None  # Its requirements on apache-tvm-ffi, one on a line.
+    links_ffi: bool = False
+    own_ffi: str | None = None
+    tvm: str | None = None  # The package or library that it carries.
+    tvm_version: str | None = None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    @property
+    def need(self) -> str:
+        return (self.module or self.name).replace("_", "-").lower()
+
+    def is_named(self, name: str) -> bool:
+        return name in (self.name, self.need)
 
 
 class PathFault(_Facts, kw_only=True):
@@ -129,6 +154,26 @@ class Install(Section, kw_only=True):
     newer_source: str | None = None
     path_faults: list[PathFault] = []
     libraries: list[Library] = []
+    dependents: list[Dependent] | None = None
+
+
+class Use(Section, kw_only=True):
+    """Packages built on TVM in one process, with the tvm and tvm_ffi that they loaded."""
+
+    tvm: str | None = None
+    tvm_version: str | None = None
+    ffi: str | None = None
+    ffi_version: str | None = None
+    wanted: list[str] = []  # Symbols of libtvm_ffi.
+    missing: list[str] = []
+
+    @property
+    def first_failed(self) -> str | None:
+        return next(filter(self.failed, self.steps), None)
+
+    @property
+    def works(self) -> bool:
+        return self.status == "passed" and not self.first_failed
 
 
 class Tvm(Section, kw_only=True):
@@ -256,6 +301,7 @@ class Asked(_Facts, kw_only=True):
     tracker: str | None = None
     rpc: str | None = None
     key: str | None = None
+    packages: list[str] = []
 
 
 class Snapshot(_Facts, kw_only=True):
@@ -276,3 +322,5 @@ class Snapshot(_Facts, kw_only=True):
     rpc: Rpc | None = None
     own_library: Tvm | None = None  # The tvm probe again, held to the package's own library.
     imports: dict[str, Section] = {}  # Modules imported in one process, in this order.
+    dependents: dict[str, Use] = {}  # Each alone, by its distribution's name.
+    together: dict[str, Use] = {}  # By their modules, in the order of import.

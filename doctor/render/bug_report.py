@@ -20,6 +20,7 @@ _ENVIRONMENT = {
         "numpy_version": "numpy {}",
         "xgboost_version": "xgboost {}",
     },
+    "Built on TVM": {"dependents": "{}", "dependents_fit": "apache-tvm-ffi fits: {}"},
     "Python": {"python_version": "{}", "python_arch": "{}"},
     "Host": {"os": "{}", "host_triple": "{}", "host_cpu": "{}"},
     "CUDA": {

@@ -1,6 +1,6 @@
 """The TVM install: its package, its libraries, and the packages that it depends on."""
 
-from tvmdoctor.checks.environment import facts
+from tvmdoctor.checks.environment import ffi
 from tvmdoctor.checks.environment.base import (
     CheckOutput,
     Environment,
@@ -36,6 +36,8 @@ def check_package(env: Environment) -> CheckOutput:
         line = f"TVM imports {module}. A script in {parent(path)} would give it this file."
         yield observe("tvm-shadowed", line, severity="warning", path=basename(path), module=module)
     if not install.passed("packages") or (found and found.kind == "tvm"):
+        return
+    if env.only_through_packages:
         return
     checkout = install.checkout or ""
     if found is None or (found.kind == "folder" and not install.package):
@@ -99,6 +101,9 @@ def check_library_origin(env: Environment) -> CheckOutput:
 def check_import(env: Environment) -> CheckOutput:
     """Whether TVM imports."""
     install, tvm = env.snapshot.install, env.snapshot.tvm
+    if env.only_through_packages:
+        yield step("import", "skipped", "TVM is not installed on its own")
+        return
     if "import" not in tvm.steps:
         absent = install.passed("packages") and not install.package
         yield step("import", "failed" if absent else "skipped", "no TVM was found")
@@ -197,7 +202,7 @@ def check_version_range(env: Environment) -> CheckOutput:
 def check_serialization(env: Environment) -> CheckOutput:
     """A JSON round trip of IR: the behaviour that shows a wrong apache-tvm-ffi."""
     tvm, version = env.snapshot.tvm, env.package("apache-tvm-ffi")
-    if broken := facts.step_broken_by_ffi(env):
+    if broken := ffi.step_broken_by_ffi(env):
         yield from _ffi_mismatch(env, broken)
     if "serialize" in tvm.steps:
         detail = "JSON round trip of IR" + (f", apache-tvm-ffi {version}" if version else "")
@@ -213,7 +218,7 @@ def _ffi_mismatch(env: Environment, broken: str) -> CheckOutput:
     crashed = tvm.steps[broken].status == "crashed"
     yield observe(
         "tvm-ffi-mismatch",
-        f"TVM {env.version} works with apache-tvm-ffi {facts.ffi_row(env)['works']}.",
+        f"TVM {env.version} works with apache-tvm-ffi {ffi.ffi_row(env)['works']}.",
         f"The step '{broken}' ended with: {last_line(text)}",
         sign="symbol" if "ymbol" in text else "crash" if crashed else "",
     )

@@ -53,7 +53,9 @@ def _keep_to_scratch_folder() -> None:
         os.environ[name] = os.getcwd()
     # With an empty cache, tvm-ffi would spend a minute on compiling an optional add-on for torch.
     # Its first releases have no switch for that.
-    sys.modules[_TORCH_ADD_ON] = types.ModuleType(_TORCH_ADD_ON)
+    add_on: Any = types.ModuleType(_TORCH_ADD_ON)
+    add_on.load_torch_c_dlpack_extension = lambda: None
+    sys.modules[_TORCH_ADD_ON] = add_on
 
 
 def _report_loaded() -> None:

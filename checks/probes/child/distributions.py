@@ -12,7 +12,7 @@ from .probing import listing, read
 
 FFI = "apache-tvm-ffi"
 _METADATA_FOLDER = re.compile(r"([\w.]+?)-(\d[^-]*?)(?:-py.*)?\.(?:dist-info|egg-info|egg)")
-_REQUIREMENT = re.compile(r"(?im)^(?:Requires-Dist: *)?apache[-_.]tvm[-_.]ffi(?![\w.-]).*")
+_REQUIREMENT = re.compile(r"(?im)^(?:Requires-Dist: *)?(apache[-_.]tvm[-_.]ffi(?![\w.-]).*)")
 _CARRIED_PACKAGE = re.compile(r"(?m)^([^,\n]+/tvm)/(?:_ffi/)?libinfo\.py,")
 _CARRIED_LIBRARY = re.compile(r"(?:lib)?tvm(?:_compiler|_runtime)?(?:-\w+)?\.(?:so|dylib|dll)")
 _NATIVE = re.compile(r"\.(?:so|dylib|dll),")
@@ -31,6 +31,15 @@ class Distribution(NamedTuple):
     def read(self, name: str) -> str:
         return read(os.path.join(self.metadata, name))
 
+    def provides_tvm(self, record: str) -> bool:
+        return "\ntvm/__init__.py," in "\n" + record or "tvm" in self.read("top_level.txt").split()
+
+    def admits(self) -> Optional[str]:
+        """Its requirements on apache-tvm-ffi, one on a line. Those of an extra do not count."""
+        head = self.read("METADATA").partition("\n\n")[0]
+        lines = _REQUIREMENT.findall(head or ("\n" + self.read("requires.txt")).split("\n[")[0])
+        return "\n".join(line for line in lines if not re.search(r";.*\bextra\b", line)) or None
+
 
 def normal(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
@@ -47,26 +56,22 @@ def installed() -> Iterator[Distribution]:
 
 
 def dependents(known: List[str], asked: List[str]) -> List[Data]:
-    """`known` modules count even without metadata; `asked` packages, whatever they depend on."""
-    found, seen, owned = [], {FFI}, set()
+    """`known` packages count even without metadata; `asked` ones, whatever they depend on."""
+    found, seen = [], {FFI}
+    unowned = {name.replace("-", "_") for name in known}
     for each in installed():
-        if each.name in seen:
+        record = "" if each.name in seen else each.read("RECORD")
+        if each.name in seen or each.provides_tvm(record):
             continue
         seen.add(each.name)
-        record = each.read("RECORD")
-        if "\ntvm/__init__.py," in "\n" + record or "tvm" in each.read("top_level.txt").split():
-            continue  # TVM itself.
-        owned.update(name for name in known if "\n{}/".format(name) in "\n" + record)
+        owned = {name for name in unowned if "\n{}/".format(name) in "\n" + record}
         facts = _ties(each, record)
-        if asked or any(facts.values()) or facts["admits"] is not None:
+        if any(facts.values()) or {each.name, *map(normal, owned)} & set(asked):
             module = _module(each, record, known)
-            named = {each.name, normal(module or "")} & set(asked)
-            if named or any(facts.values()) or facts["admits"] is not None:
-                found.append(dict(facts, name=each.name, version=each.version, module=module))
-                owned.add(str(module))
-        else:
-            owned.add(each.name.replace("-", "_"))
-    checkouts = [name for name in known if name not in owned and _is_package(name)]
+            found.append(dict(facts, name=each.name, version=each.version, module=module))
+            owned.add(str(module))
+        unowned -= {each.name.replace("-", "_"), *owned}
+    checkouts = sorted(filter(_is_package, unowned))
     return found + [{"name": normal(name), "module": name} for name in checkouts]
 
 
@@ -78,7 +83,7 @@ def _ties(each: Distribution, record: str) -> Data:
     own_ffi = [path for path in natives if re.match(r"(lib)?tvm_ffi[.-]", os.path.basename(path))]
     linked = [path for path in natives if "libtvm_ffi.so" in linked_libraries(path)]
     return {
-        "admits": _admits(each),
+        "admits": each.admits(),
         "tvm": package or next(iter(libraries), None),
         "tvm_version": package and declared_version(package),
         "own_ffi": next(iter(own_ffi), None),
@@ -91,25 +96,18 @@ def _natives(each: Distribution, record: str) -> List[str]:
     return [os.path.join(each.folder, record[record.rfind("\n", 0, end) + 1 : end]) for end in ends]
 
 
-def _admits(each: Distribution) -> Optional[str]:
-    """Its requirements on apache-tvm-ffi, one on a line. Those of an extra do not count."""
-    text = each.read("METADATA").partition("\n\n")[0] or each.read("requires.txt").split("\n[")[0]
-    lines = [line for line in _REQUIREMENT.findall(text) if not re.search(r";.*\bextra\b", line)]
-    return "\n".join(re.sub(r"(?i)^Requires-Dist: *", "", line) for line in lines) or None
-
-
 def _module(each: Distribution, record: str, known: List[str]) -> Optional[str]:
     """The one that a user would import."""
     paths = re.findall(r"(?m)^((?!\d)\w+(?:/\w+)?)/__init__\.py,", record)
     names = [path.replace("/", ".") for path in paths]
     names += re.findall(r"(?m)^([A-Za-z]\w*)\.py,", record) + each.read("top_level.txt").split()
     # An editable install lists none of its modules.
-    guesses = [name for name in known if each.name.startswith(normal(name))]
+    guesses = [name.replace("-", "_") for name in known if each.name.startswith(name)]
     names += filter(_is_package, [] if names else [*guesses, each.name.replace("-", "_")])
     names = [name for name in names if name.split(".")[0] not in _NOT_THE_PACKAGE]
 
     def rank(name: str) -> Tuple[int, bool, bool]:
-        return name.count("."), name not in known, normal(name) not in each.name
+        return name.count("."), normal(name) not in known, normal(name) not in each.name
 
     return min(names, key=rank, default=None)
 

@@ -10,15 +10,15 @@ from typing import Dict, List, Optional, Tuple
 from ...child.channel import Data
 from ...child.machines import archs_of_file, python_arch
 from ...child.process import SEARCH_PATHS
+from .distributions import declared_version, dependents, installed
 from .finder import describe, find, importable, is_tvm
-from .probing import entries, listing, read, report, run, step
+from .probing import entries, listing, report, run, step
 
 _WATCHED = re.compile(
     r".*tvm.*|tlcpack.*|mlc-.*|tilelang|bitblas|attrs|cloudpickle|cuda-(bindings|python)|cupy.*"
     r"|decorator|jaxlib|llvmlite|ml-dtypes|numba|numpy|onnx|protobuf|psutil|pyopencl|scipy|synr"
     r"|tensorflow.*|tflite|torch|tornado|triton|typing-extensions|xgboost.*"
 )
-_METADATA_FOLDER = re.compile(r"([\w.]+?)-(\d[^-]*?)(?:-py.*)?\.(?:dist-info|egg-info|egg)")
 _LIBRARY = re.compile(r"(?:lib)?tvm(?:_compiler|_runtime\w*)?\.(?:so|dylib|dll)")
 
 
@@ -30,13 +30,15 @@ def probe(request: Data) -> None:
         packages, providers = _distributions()
         report(packages=packages, providers=providers, checkout=_checkout(folders))
         report(path_faults=_path_faults())
+    with step("dependents"):
+        report(dependents=dependents(request["known_packages"], request["packages"]))
     if real:
         with step("libraries"):
             package = os.path.realpath(real["path"])
             libraries = _libraries(package)
             root = os.path.dirname(os.path.dirname(package))
             source = root if os.path.isfile(os.path.join(root, "CMakeLists.txt")) else None
-            report(libraries=libraries, source=source, version=_declared_version(package))
+            report(libraries=libraries, source=source, version=declared_version(package))
             report(newer_source=source and _newer_source(source, libraries))
 
 
@@ -50,19 +52,12 @@ def _distributions() -> Tuple[Dict[str, str], List[Data]]:
     """The versions of packages that matter to TVM, and the distributions that install tvm/."""
     packages: Dict[str, str] = {}
     providers: List[Data] = []
-    for folder in sorted(set(sys.path), key=sys.path.index):
-        for entry in listing(folder):
-            found = _METADATA_FOLDER.fullmatch(entry)
-            name = re.sub(r"[_.]+", "-", found.group(1)).lower() if found else ""
-            if not (found and _WATCHED.fullmatch(name)):
-                continue
-            packages.setdefault(name, found.group(2))
-            metadata = os.path.join(folder, entry)
-            if re.search("tvm|tlcpack|mlc", name) and (
-                re.search(r"(?m)^tvm/__init__\.py,", read(metadata + "/RECORD"))
-                or "tvm" in read(metadata + "/top_level.txt").split()
-            ):
-                providers.append({"name": name, "version": found.group(2), "folder": folder})
+    for each in installed():
+        if _WATCHED.fullmatch(each.name):
+            packages.setdefault(each.name, each.version)
+            if re.search("tvm|tlcpack|mlc", each.name) and each.provides_tvm(each.read("RECORD")):
+                place = {"name": each.name, "version": each.version, "folder": each.folder}
+                providers.append(dict(place, admits=each.admits()))
     return packages, providers
 
 
@@ -117,15 +112,6 @@ def _unresolved(path: str) -> List[str]:
     names = re.findall(r"(\S+) => not found", run(["ldd", path])[1])
     # Python loads TVM's other libraries first, from folders that ldd does not know.
     return sorted({name for name in names if not name.startswith("libtvm")})
-
-
-def _declared_version(package: str) -> Optional[str]:
-    for name in ("_version.py", "libinfo.py", "_ffi/libinfo.py"):
-        text = read(os.path.join(package, name))
-        found = re.search(r"""__version__ = (?:version = )?["'](\d[^"']*)""", text)
-        if found:
-            return found.group(1)
-    return None
 
 
 def _newer_source(root: str, libraries: List[Data]) -> Optional[str]:

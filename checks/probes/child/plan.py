@@ -54,12 +54,12 @@ RunTogether = Callable[[Sequence[Callable[[], Reply]]], List[Reply]]
 
 
 def take_snapshot(request: Data, run_probe: RunProbe, run_together: RunTogether) -> Data:
-    """`request` holds timeout, folders, targets, needs, addresses, tracker, rpc, key and tool."""
+    """`request` is what `Questions.as_request` returns."""
     snapshot: Data = {
         "tvmdoctor_snapshot": FORMAT,
         "tool": request["tool"],
         "taken": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "asked": {name: request[name] for name in ("timeout", "tracker", "rpc", "key")},
+        "asked": {name: request[name] for name in ("timeout", "tracker", "rpc", "key", "packages")},
     }
 
     def probe(name: str, subject: Any = None) -> Probe:
@@ -93,8 +93,47 @@ def take_snapshot(request: Data, run_probe: RunProbe, run_together: RunTogether)
         if snapshot["tvm"].get("shares_llvm") and name in snapshot["install"].get("packages", ()):
             for order in ([module], ["tvm", module], [module, "tvm"]):
                 probes["imports", " ".join(order)] = probe("clash", order)
+    for each in snapshot["install"].get("dependents", ()):
+        if each["module"]:
+            subject = {"name": each["name"], "modules": [each["module"]]}
+            probes["dependents", each["name"]] = probe("dependent", subject)
     run_all(probes)
+    for orders in (_both_orders, _pairs_at_fault):
+        subjects = {" ".join(order): {"modules": order} for order in orders(snapshot)}
+        run_all({("together", key): probe("dependent", each) for key, each in subjects.items()})
     return snapshot
+
+
+def _both_orders(snapshot: Data) -> List[List[str]]:
+    """All that work alone, forwards and backwards. That puts every pair in both orders."""
+    working = {
+        each["module"]
+        for each in snapshot["install"].get("dependents", ())
+        if each["module"] and not _failed_steps(snapshot["dependents"][each["name"]])
+    }
+    modules = sorted(working)
+    if modules and snapshot["tvm"]["steps"] and not _failed_steps(snapshot["tvm"]):
+        modules.append("tvm")
+    return [modules, modules[::-1]] if len(modules) > 1 else []
+
+
+def _pairs_at_fault(snapshot: Data) -> List[List[str]]:
+    """Where three or more fail together: the one that failed with each other, in both orders."""
+    pairs = []
+    for key, section in snapshot.get("together", {}).items():
+        modules = key.split()
+        suspects = [name.split()[-1] for name in _failed_steps(section)]
+        if "tvm" in modules and section.get("tvm") != snapshot["install"].get("package"):
+            suspects.append("tvm")
+        for suspect in [name for name in suspects if name in modules and len(modules) > 2]:
+            others = [other for other in modules if other != suspect]
+            pairs += [order for other in others for order in ([other, suspect], [suspect, other])]
+    return pairs
+
+
+def _failed_steps(section: Data) -> List[str]:
+    failed = [name for name, step in section["steps"].items() if step["status"] != "passed"]
+    return failed or ([] if section["status"] == "passed" else ["(start)"])
 
 
 def _overridden_folder(snapshot: Data) -> Optional[str]:
