@@ -169,7 +169,7 @@ def try_cell(worker: Worker, package: Package) -> str:
     errors = [text for text in errors if "libtvm_compiler" in text]
     failed = [step for step in section["steps"].values() if step["status"] != "passed"]
     errors += [step.get("error") or section["output"] for step in failed]
-    return error_line(errors[0]) if errors else ""
+    return error_line(errors[0])[:120].strip() if errors else ""
 
 
 def measure_release(

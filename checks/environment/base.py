@@ -57,7 +57,7 @@ class Environment(Struct, frozen=True):
         """Whether the user means to compile here, rather than only to run modules."""
         needs = [read_table("needs")[name] for name in self.questions.needs]
         only_runs = needs and all(need.get("runtime") for need in needs)
-        return bool(self.questions.targets) or not only_runs
+        return bool(self.questions.targets) or not (only_runs or self.only_through_packages)
 
     @property
     def dependents(self) -> list[Dependent]:

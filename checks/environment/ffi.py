@@ -20,6 +20,7 @@ from tvmdoctor.checks.environment.ffi_pairs import (
 from tvmdoctor.checks.probes.snapshot import Dependent, Use
 from tvmdoctor.kb.results import Confidence
 from tvmdoctor.kb.table_files import read_table
+from tvmdoctor.kb.text import shorten
 
 FFI = "apache-tvm-ffi"
 _SIGNS_IN_TVM = re.compile(r"3tvm3ffi|TVMFFI|tvm_ffi'|tvm_ffi\.\w+'|tvm::ffi::\w*JSON|__ffi_")
@@ -152,7 +153,7 @@ def _mismatch(user: User, error: str) -> Mismatch | None:
         return Mismatch("confirmed", ["A real install of this pair fails in the same way."], True)
     reasons = []
     if seen:
-        reasons.append(f"A real install of this pair fails with: {seen[0]}")
+        reasons.append(f"A real install of this pair fails with: {shorten(seen[0], 110)}")
     elif cell and not cell[0]:
         reasons.append("The releases of apache-tvm-ffi before and after this one fail with it.")
     if user.missing and error:

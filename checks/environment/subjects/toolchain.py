@@ -138,7 +138,8 @@ def check_tar(env: Environment) -> CheckOutput:
     yield step("tar", tar.works, first_line(tar.output))
     if not tar.works:
         needed = env.uses("tar") or env.questions.remote
-        severity: Severity = "error" if needed else "warning"
+        unasked: Severity = "info" if env.only_through_packages else "warning"
+        severity: Severity = "error" if needed else unasked
         yield observe("tar-unusable", first_line(tar.output), severity=severity)
 
 
