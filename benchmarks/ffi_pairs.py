@@ -23,6 +23,7 @@ from typing import Any, NamedTuple
 import msgspec
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.tags import sys_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
@@ -131,15 +132,16 @@ class Bench:
 
 
 def releases(index: str, name: str, first: str) -> dict[str, dict[str, Any]]:
-    """Final releases that have wheels, oldest first."""
+    """Final releases that have a wheel for this Python, oldest first."""
     accept = {"Accept": "application/vnd.pypi.simple.v1+json"}
     request = urllib.request.Request(f"{index.rstrip('/')}/{name}/", headers=accept)
     with urllib.request.urlopen(request, timeout=60) as page:
         wheels = [each for each in json.load(page)["files"] if each["filename"].endswith(".whl")]
+    usable = set(sys_tags())
     found: dict[Version, dict[str, Any]] = {}
     for wheel in sorted(wheels, key=lambda each: each["upload-time"]):
-        version = parse_wheel_filename(wheel["filename"])[1]
-        if not version.is_prerelease and version >= Version(first):
+        _, version, _, tags = parse_wheel_filename(wheel["filename"])
+        if not version.is_prerelease and version >= Version(first) and tags & usable:
             withdrawn = {"withdrawn": True} if wheel["yanked"] else {}
             found.setdefault(version, {"date": wheel["upload-time"][:10], **withdrawn})
     return {str(version): found[version] for version in sorted(found)}

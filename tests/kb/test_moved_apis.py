@@ -150,7 +150,7 @@ def ask(era, names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("era", [*ERAS, "0.26"])
 def test_the_tables_agree_with_real_tvm(era):
     release = int(era.split(".")[1])
     claims = {name: release in history.releases_with(name) for name in surveyed_names()}
@@ -197,7 +197,7 @@ print(json.dumps({name: [type(value).__name__, dir(value)] for name, value in ob
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("era", ERAS)
+@pytest.mark.parametrize("era", [*ERAS, "0.26"])
 def test_the_members_of_classes_agree_with_real_tvm(era):
     release = int(era.split(".")[1])
     done = subprocess.run([interpreter(era), "-c", INSTANCES], capture_output=True, text=True)

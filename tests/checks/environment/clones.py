@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.support.environments import interpreter, site_packages
+from tests.support.environments import interpreter, site_packages, uv
 from tvmdoctor import api
 from tvmdoctor.checks.environment.examination import examine_environment
 from tvmdoctor.checks.probes.questions import ask
@@ -38,6 +38,16 @@ class Clone:
         self.uninstall("*tvm_ffi*")
         for entry in site_packages(interpreter(name)).glob("*tvm_ffi*"):
             (self.site / entry.name).symlink_to(entry)
+
+    def borrow_from(self, name, *but):
+        """Link the packages of another environment, except those that match a pattern."""
+        for entry in site_packages(interpreter(name)).iterdir():
+            if not (any(map(entry.match, but)) or (self.site / entry.name).exists()):
+                (self.site / entry.name).symlink_to(entry)
+
+    def install(self, *requirements):
+        """For real. No link may stand in the way: the installer would follow it."""
+        uv("pip", "install", "--no-deps", "--python", self.python, *requirements)
 
     def patch(self, relative, *replacements):
         """Replace bytes in a file of the tvm package."""
