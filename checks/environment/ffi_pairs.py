@@ -132,10 +132,11 @@ class User(Struct, frozen=True, kw_only=True):
             return None  # It wants a symbol that no known release has.
         closest = min(possible, key=lambda ffi: abs(_place(ffi) - _place(self.installed)))
         date, (relative, row) = self.row.get("date"), self.nearest_row
-        of_its_day = [ffi for ffi in _on_offer() if date and ffi_releases()[ffi]["date"] <= date]
+        admitted = filter(self.is_admitted, _on_offer())
+        of_its_day = [ffi for ffi in admitted if date and ffi_releases()[ffi]["date"] <= date]
         of_relative = [ffi for ffi in row.get("works", ()) if ffi in possible]
         if of_its_day and of_its_day[-1] in possible:
-            return of_its_day[-1], f"was the newest when {self.label} came out, on {date}"
+            return of_its_day[-1], f"was the newest that {self.label} admitted on its release, {date}"
         if of_relative and self.installed not in row.get("works", ()):
             return of_relative[-1], f"works with {self.name} {relative}"
         if self.missing:
