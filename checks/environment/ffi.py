@@ -4,7 +4,6 @@ import re
 
 from msgspec import Struct
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from tvmdoctor.checks.environment.base import Environment, admits, parent
@@ -176,6 +175,8 @@ def _mismatch(user: User, error: str) -> Mismatch | None:
 
 def _specifier(env: Environment, requirements: str | None) -> SpecifierSet:
     """Markers are evaluated for the examined machine."""
+    from packaging.requirements import Requirement  # Slow to import, and seldom needed.
+
     host, specifier = env.snapshot.host, SpecifierSet()
     platform, system = _SYSTEMS.get(host.os, ("win32", "Windows"))
     machine = {
@@ -190,6 +191,6 @@ def _specifier(env: Environment, requirements: str | None) -> SpecifierSet:
             requirement = Requirement(text)
             if not requirement.marker or requirement.marker.evaluate(machine):
                 specifier &= requirement.specifier
-        except (InvalidRequirement, ValueError):
+        except ValueError:
             continue
     return specifier

@@ -136,7 +136,9 @@ class User(Struct, frozen=True, kw_only=True):
         of_its_day = [ffi for ffi in admitted if date and ffi_releases()[ffi]["date"] <= date]
         of_relative = [ffi for ffi in row.get("works", ()) if ffi in possible]
         if of_its_day and of_its_day[-1] in possible:
-            return of_its_day[-1], f"was the newest that {self.label} admitted on its release, {date}"
+            return of_its_day[
+                -1
+            ], f"is the newest admitted release as of {date}, the package's date"
         if of_relative and self.installed not in row.get("works", ()):
             return of_relative[-1], f"works with {self.name} {relative}"
         if self.missing:

@@ -1,5 +1,7 @@
 """Packages that are built on TVM: each one alone, then together."""
 
+import re
+
 from msgspec.structs import replace
 
 from tvmdoctor.checks.environment.base import (
@@ -16,6 +18,9 @@ from tvmdoctor.checks.probes.snapshot import Dependent, Use
 from tvmdoctor.kb.results import Observation, Severity, Step, Table
 from tvmdoctor.kb.table_files import read_table
 
+# A module's name need not be that of the distribution that has it, so none is advised by name.
+_MISSING = re.compile(r"ModuleNotFoundError: No module named '(?!tvm(?:_ffi)?')(\w+)'")
+
 
 def check_dependents(env: Environment) -> CheckOutput:
     """Each imports and does its job, with an apache-tvm-ffi that fits it."""
@@ -23,21 +28,27 @@ def check_dependents(env: Environment) -> CheckOutput:
     for verdict in judged:
         yield from _alone(env, verdict, is_last_hope=not any(each.use.works for each in judged))
     for name in env.questions.packages:
-        if any(each.package.is_named(name) for each in judged):
-            continue
-        if (
-            env.snapshot.install.dependents is None
-            or name not in env.snapshot.asked.packages + list(read_table("dependents"))
-        ):
-            yield step(name, "skipped", "was not asked when the snapshot was taken")
-        else:
-            yield step(name, "failed", "not installed")
-            line = f"{env.snapshot.host.python} has no package named {name}."
-            yield observe("package-not-installed", line, package=name)
+        if not any(each.package.is_named(name) for each in judged):
+            yield from _not_found(env, name)
     if judged:
         columns = ["package", "its TVM", "its tvm-ffi", "requires"]
         rows = [_row(env, verdict) for verdict in judged]
         yield Table(title="Packages built on TVM", columns=columns, rows=rows)
+
+
+def _not_found(env: Environment, name: str) -> CheckOutput:
+    snapshot, install = env.snapshot, env.snapshot.install
+    if name == FFI or name in (each.name for each in install.providers):
+        if env.package(name):
+            yield step(name, "skipped", "is examined as a part of TVM")
+            return
+    # An older tool did not look at all, and no tool sees an unrelated package unasked.
+    elif install.dependents is None or name not in snapshot.asked.packages:
+        yield step(name, "skipped", "was not asked when the snapshot was taken")
+        return
+    yield step(name, "failed", "not installed")
+    line = f"{snapshot.host.python} has no package named {name}."
+    yield observe("package-not-installed", line, package=name)
 
 
 def _asked_as(env: Environment, package: Dependent) -> str | None:
@@ -73,6 +84,9 @@ def _alone(env: Environment, verdict: Verdict, is_last_hope: bool) -> CheckOutpu
     )
     if not failed:
         yield ErrorOutput(name=package.name, text=use.output, severity=severity)
+    elif missing := _MISSING.fullmatch(error_line(use.transcript(failed))):
+        values = {"package": package.name, "module": missing[1]}
+        yield observe("package-dependency-missing", missing[0], severity=severity, **values)
     elif not (mismatch and mismatch.explains_error):
         yield failed_step(env, use, failed, package.name if imports else failed, severity=severity)
 

@@ -1,6 +1,6 @@
 """The installed packages that depend on apache-tvm-ffi or carry a TVM. None of them is run."""
 
-import importlib.machinery
+import importlib.util
 import os
 import re
 import sys
@@ -17,6 +17,7 @@ _CARRIED_PACKAGE = re.compile(r"(?m)^([^,\n]+/tvm)/(?:_ffi/)?libinfo\.py,")
 _CARRIED_LIBRARY = re.compile(r"(?:lib)?tvm(?:_compiler|_runtime)?(?:-\w+)?\.(?:so|dylib|dll)")
 _NATIVE = re.compile(r"\.(?:so|dylib|dll),")
 FFI_SYMBOL = re.compile(r"TVMFFI|_Z[A-Z]{1,4}3tvm3ffi")
+_LARGE_AND_UNRELATED = {"numpy", "pandas", "scipy", "sympy", "torch"}  # Slow to look through.
 _NOT_THE_PACKAGE = ("benchmark", "benchmarks", "docs", "examples", "scripts", "test", "tests")
 
 
@@ -57,7 +58,7 @@ def installed() -> Iterator[Distribution]:
 
 def dependents(known: List[str], asked: List[str]) -> List[Data]:
     """`known` packages count even without metadata; `asked` ones, whatever they depend on."""
-    found, seen = [], {FFI}
+    found, seen = [], {FFI} | (_LARGE_AND_UNRELATED - set(asked))
     unowned = {name.replace("-", "_") for name in known}
     for each in installed():
         record = "" if each.name in seen else each.read("RECORD")
@@ -113,11 +114,8 @@ def _module(each: Distribution, record: str, known: List[str]) -> Optional[str]:
 
 
 def _is_package(name: str) -> bool:
-    for finder in sys.meta_path:
-        spec = getattr(finder, "find_spec", lambda *_: None)(name, None)
-        if isinstance(spec, importlib.machinery.ModuleSpec):
-            return spec.has_location and spec.submodule_search_locations is not None
-    return False
+    spec = importlib.util.find_spec(name)
+    return bool(spec and spec.has_location and spec.submodule_search_locations)
 
 
 def declared_version(package: str) -> Optional[str]:

@@ -105,7 +105,9 @@ def test_another_fault_that_comes_first_is_named_too(kb):
     report = check(kb, snapshot=altered(BROKEN, {IMPORT: error}))
     confidences = {finding.rule: finding.confidence for finding in report.findings}
     assert confidences["package-ffi-mismatch"] == "likely"
-    assert "optional-package-missing" in confidences
+    assert_first(
+        report, "package-dependency-missing", "tilelang needs the module torch", "pip check"
+    )
 
 
 def test_a_pair_that_was_seen_to_work_is_not_blamed_for_a_crash(kb):
