@@ -190,7 +190,8 @@ def measure_release(
     with Worker(str(bench.python), "checks.probes.child.probing", env=env) as worker:
         request = {"folders": [], "subject": {"modules": package.preload}}
         preload = {"name": "dependent", "request": request, "package": None}
-        worker.call("run_probe", preload, timeout=300)
+        if "ffi" in section_of(worker.call("run_probe", preload, timeout=300)):
+            sys.exit(f"{package.preload} import tvm_ffi, so swapping it would change nothing")
         for each in sorted(admitted, key=lambda each: "withdrawn" in ffi[each]):
             at = admitted.index(each)
             before = [cells[other] for other in admitted[:at] if other in cells][-1:]
