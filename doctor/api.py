@@ -253,7 +253,8 @@ def reproduce(
     hide = redact_data if redact else lambda data: data
     results = run_experiments(parsed, settings, project.kb, examine, folder, on_step, hide)
     # A feature has no stage of its own, so it is checked as `check --need` checks it.
-    steps = [step for step in examine().steps if step.name in needs] if needs else []
+    named = {*needs, *ask(needs=needs).packages}
+    steps = [step for step in examine().steps if step.name in named] if needs else []
     results.steps += [replace(step, name=f"need {step.name}") for step in steps]
     if any(step.status != "passed" for step in steps):
         results.add_apart(replace(examine(), steps=[], tables=[], notes=[]))

@@ -39,6 +39,7 @@ RECIPES = {
         MODERN_PYTHONS,
         ("apache-tvm==0.25.0.post1", "apache-tvm-ffi==0.1.12", "onnx", *TUNING),
     ),
+    "0.26": (MODERN_PYTHONS, ("apache-tvm==0.26.0", "apache-tvm-ffi==0.1.14.post1")),
     "0.27": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", "onnx", *TUNING)),
     "0.27-models": (
         MODERN_PYTHONS,
@@ -46,6 +47,11 @@ RECIPES = {
     ),
     "0.27-bare": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.14.post1")),
     "0.27-ffi-too-new": (MODERN_PYTHONS, (TVM_0_27, "apache-tvm-ffi==0.1.16", *TUNING)),
+    # Without torch and apache-tvm-ffi, which the tests add.
+    "tilelang-0.1.8": (
+        MODERN_PYTHONS,
+        ("--no-deps", "tilelang==0.1.8", "cloudpickle", "psutil", "tqdm", "z3-solver==4.15.4.0"),
+    ),
     "no-tvm": (MODERN_PYTHONS, ()),
 }
 ERAS = ("0.9", "0.25", "0.27")
