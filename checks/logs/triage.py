@@ -120,7 +120,7 @@ def advise(error: Unexplained, origin: Origin) -> None:
     else:
         whose = "other" if origin.package else "user" if origin.caller else "unknown"
     steps = [*table[whose].get("next", ())]
-    if origin.phase and (whose == "family" or origin.phase == "install"):
+    if origin.phase and origin.phase in table and (whose == "family" or origin.phase == "install"):
         whose, steps = origin.phase, table[origin.phase]["next"]
     if re.search(r"(?:Import|ModuleNotFound)Error", error.text):
         steps = table["install"]["next"]
