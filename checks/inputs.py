@@ -1,4 +1,4 @@
-"""Sorting the user's files into logs, scripts and records, and examining them together."""
+"""Sorting the user's files into logs, scripts, records and libraries, and examining them."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from tvmdoctor.checks.libraries.library import is_library
 from tvmdoctor.checks.logs.diagnosis import STANDARD_INPUT, diagnose_files
 from tvmdoctor.checks.logs.input.sources import SOURCE_CODE, OnProgress
 from tvmdoctor.kb.base import KnowledgeBase
@@ -25,6 +26,7 @@ class _Files(Struct):
     logs: list[Path] = []
     scripts: list[Path] = []
     records: list[Path] = []
+    libraries: list[Path] = []
     found: set[Path] = set()  # Those that a folder held, as against those that were named.
 
 
@@ -39,7 +41,7 @@ def examine_inputs(
     on_progress: OnProgress | None = None,
     install: "InstalledTvm | None" = None,
 ) -> Results:
-    """Without `with_logs`, as for `check`, only scripts and records are accepted.
+    """Without `with_logs`, as for `check`, logs are refused.
 
     `captured` holds further logs in temporary files, each with the name to show.
     `install` is the environment of `facts`, if it can be asked about the scripts' names.
@@ -50,7 +52,7 @@ def examine_inputs(
         named = [path for path in files.logs if path not in files.found]
         found = [path for path in files.logs if path in files.found]
         result = diagnose_files(named, kb, found=found, names=captured, on_progress=on_progress)
-    if paths and not (result.files or files.scripts or files.records):
+    if paths and not (result.files or files.scripts or files.records or files.libraries):
         kinds = "log, script or record file" if with_logs else "script or record file"
         raise InputError(f"{', '.join(map(str, paths))}: empty, or no {kinds} in it")
     examined = Releases.of_version((facts or {}).get("tvm_version"))
@@ -71,6 +73,10 @@ def examine_inputs(
         from tvmdoctor.kb.moved_apis import with_advice_once
 
         result.observations = with_advice_once(result.observations)
+    for library in files.libraries:
+        from tvmdoctor.checks.libraries.examination import examine_library
+
+        result.add(examine_library(library, facts or {}, result.releases, from_logs))
     if files.records:
         from tvmdoctor.checks.records.examination import examine_records
 
@@ -131,6 +137,8 @@ def _sort(paths: Sequence[Path], with_logs: bool) -> _Files:
             if path.suffix in _SCRIPTS:
                 files.scripts.append(path)
                 files.logs += [path] if with_logs and path.suffix == ".ipynb" else []
+            elif not is_folder and is_library(path, may_be_log=with_logs):
+                files.libraries.append(path)
             elif _holds_records(path):
                 files.records.append(path)
             elif with_logs:

@@ -149,10 +149,14 @@ def check(
 ) -> Report:
     """Check that this environment can build, measure and tune. Use it as a CI gate.
 
-    `paths` are scripts and record files to examine as well.
+    `paths` are scripts, record files and exported libraries to examine as well.
     """
+    from tvmdoctor.checks.libraries.library import is_library
+
     project, files = Project.load(kb, config), _existing(paths)
     questions = project.ask(targets, needs, tracker, rpc, key)
+    if files and all(is_library(file, may_be_log=False) for file in files):
+        questions = replace(questions, only_runs=True)
     results, install = _examine(
         project.kb,
         questions,

@@ -69,8 +69,15 @@ def archs_of_file(path: str) -> List[str]:
     """What an ELF, Mach-O or PE file was built for. A universal file has several answers."""
     try:
         with open(path, "rb") as file:
-            return _archs(file.read(4096))
-    except (OSError, struct.error, IndexError):
+            return archs_of_header(file.read(4096))
+    except OSError:
+        return []
+
+
+def archs_of_header(head: bytes) -> List[str]:
+    try:
+        return _archs(head)
+    except (struct.error, IndexError):
         return []
 
 
@@ -89,6 +96,8 @@ def _archs(head: bytes) -> List[str]:
     elif head.startswith(b"MZ"):
         (start,) = struct.unpack_from("<I", head, 60)
         codes, names = list(struct.unpack_from("<H", head, start + 4)), _PE
+    elif head[16:18] == b"\0\0":  # A Windows object starts with its machine.
+        codes, names = list(struct.unpack_from("<H", head)), _PE
     else:
         return []
     return [names[code] for code in codes if code in names]

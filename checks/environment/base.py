@@ -56,7 +56,9 @@ class Environment(Struct, frozen=True):
     def compiles(self) -> bool:
         """Whether the user means to compile here, rather than only to run modules."""
         needs = [read_table("needs")[name] for name in self.questions.needs]
-        only_runs = needs and all(need.get("runtime") for need in needs)
+        only_runs = (
+            all(need.get("runtime") for need in needs) if needs else self.questions.only_runs
+        )
         return bool(self.questions.targets) or not (only_runs or self.only_through_packages)
 
     @property

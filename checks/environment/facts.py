@@ -20,6 +20,8 @@ _DERIVED: tuple[str, ...] = (
 )
 _DERIVED += ("dependents", "dependents_fit", "tvm_carrier", "ffi_conflict", "ffi_unmeasured")
 _DERIVED += ("upgrade", "upgrade_ffi")
+# Facts for judging libraries. Some are long lists, which older baselines lack.
+_FOR_LIBRARIES = ("compiler_arch", "cpu_flags", "shared_libraries", "tvm_interface", "tvm_loaders")
 _ABSENT = "(none)"
 
 
@@ -39,10 +41,12 @@ def facts_of(env: Environment) -> dict[str, str]:
         "host_triple": triple(snapshot),
         "host_cpu": mcpu(snapshot),
         "host_target": host_target(env),
+        "cpu_flags": snapshot.cpu.flags and " ".join(snapshot.cpu.flags),
         "cpu_cores": cores(snapshot),
         "memory_gb": size and round(size / 2**30, 1),
         "glibc_version": host.glibc,
         "glibcxx_version": host.glibcxx,
+        "shared_libraries": host.shared_libraries,
         "temp_usable": host.temp and host.temp.executable and not host.temp.error,
         "tvm_installed": bool(install.package) if listed else None,
         "tvm_imports": env.imports if listed else None,
@@ -55,10 +59,13 @@ def facts_of(env: Environment) -> dict[str, str]:
         "tvm_llvm": None if tvm.generators is None else "llvm" in tvm.generators,
         "llvm_version": tvm.llvm,
         "tvm_backends": tvm.backends and " ".join(tvm.backends),
+        "tvm_interface": tvm.interface,
+        "tvm_loaders": tvm.loaders and " ".join(tvm.loaders),
         **ffi_facts(env),
         "numpy_version": env.package("numpy"),
         "xgboost_version": env.package("xgboost") or ("none" if listed else None),
         "compiler_works": _if(tools.passed("compiler"), tools.compiler and tools.compiler.works),
+        "compiler_arch": tools.compiler and " ".join(tools.compiler.archs),
         "tar_works": tools.tar and tools.tar.works,
         "nvcc_version": tools.nvcc.version if tools.nvcc else _none_if(tools.passed("nvcc")),
         "nvrtc_version": snapshot.nvrtc.version or _none_if(snapshot.nvrtc.bindings is False),
@@ -163,7 +170,8 @@ def _inventory(env: Environment) -> dict[str, str]:
     """Packages come first: they are the usual culprit."""
     snapshot, compiler = env.snapshot, env.snapshot.toolchain.compiler
     inventory = dict(sorted(snapshot.install.packages.items()))
-    inventory |= {name: value for name, value in facts_of(env).items() if name not in _DERIVED}
+    left_out = _DERIVED + _FOR_LIBRARIES
+    inventory |= {name: value for name, value in facts_of(env).items() if name not in left_out}
     inventory |= {f"${name}": value for name, value in snapshot.host.variables.items()}
     inventory |= {"os_release": snapshot.host.os_release}
     return inventory | ({"compiler": compiler.output} if compiler and compiler.works else {})

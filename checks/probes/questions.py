@@ -24,6 +24,7 @@ class Questions(Struct, frozen=True, kw_only=True):
     tracker: str | None = None
     rpc: str | None = None
     key: str | None = None
+    only_runs: bool = False  # Only libraries were given, so a runtime without a compiler will do.
 
     @property
     def remote(self) -> bool:

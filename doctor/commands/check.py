@@ -7,6 +7,10 @@ from tvmdoctor.commands import argument, calls, option, print_findings
 
 command = calls(
     api.check,
-    paths=argument(list[Path] | None, "[PATH...]", "Scripts, tuning records or folders of them."),
+    paths=argument(
+        list[Path] | None,
+        "[PATH...]",
+        "Scripts, tuning records, folders of them, or an exported .so or .tar.",
+    ),
     baseline=option(Path | None, "--baseline", "FILE", "Show what changed since this snapshot."),
 )(print_findings)

@@ -20,6 +20,8 @@ from .finder import prepare_import
 from .probing import listing, report, step
 
 _GENERATORS = ("llvm", "c", "nvptx", "webgpu", "hexagon")
+_REGISTRIES = ("tvm._ffi.registry", "tvm._ffi.function", "tvm.ffi.registry", "tvm_ffi.registry")
+_LOADER = re.compile(r"(?:ffi\.Module\.load_from_bytes\.|(?:runtime\.)?module\.loadbinary_)(.+)")
 _LLVM_SYMBOL = "_ZN4llvm11LLVMContextC1Ev"
 
 
@@ -37,6 +39,7 @@ def probe(request: Data) -> None:
         backends = [kind for kind in ("cpu", *devices, "hexagon", "rpc") if has_runtime(kind)]
         generators = [kind for kind in (*_GENERATORS, *devices) if has_generator(kind)]
         report(backends=backends, generators=generators)
+        _identify_loaders()
         if "llvm" in generators:
             _identify_llvm()
     if not identified.passed:
@@ -107,6 +110,18 @@ def _hidden_load_errors(folder: str, loaded: Data) -> Data:
             except OSError as error:
                 errors[found.group(1)] = str(error)
     return errors
+
+
+def _identify_loaders() -> None:
+    """By the registered names, since a source build's version does not tell."""
+    homes = (sys.modules.get(name) for name in _REGISTRIES)
+    home = next((each for each in homes if hasattr(each, "list_global_func_names")), None)
+    names = [str(name) for name in home.list_global_func_names()] if home else []
+    found = [each for each in map(_LOADER.fullmatch, names) if each]
+    if found:
+        old = "early-ffi" if any(name.startswith("ffi.") for name in names) else "packed"
+        interface = "ffi" if any(each.group().startswith("ffi.") for each in found) else old
+        report(interface=interface, loaders=sorted({each.group(1) for each in found}))
 
 
 def _identify_llvm() -> None:

@@ -4,7 +4,10 @@ import contextlib
 import re
 
 from ...child.channel import Data
+from ...child.machines import python_arch
 from .probing import read, report, step
+
+_VECTORS = re.compile("sse|avx|fma|f16c|amx|asimd|sve|sme|i8mm|bf16")
 
 
 def probe(request: Data) -> None:
@@ -15,6 +18,10 @@ def probe(request: Data) -> None:
     report(
         features=sorted({"avx", "avx2", "avx512f"} & set(flags.group(1).split() if flags else ()))
     )
+    listed = flags.group(1).split() if flags else []
+    # An emulator may show the flags of the real CPU, which are of another architecture.
+    if {"x86_64": "sse2", "aarch64": "asimd"}.get(python_arch()) in listed:
+        report(flags=sorted(filter(_VECTORS.match, listed)))
     with contextlib.suppress(ImportError):
         import psutil
 

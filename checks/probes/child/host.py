@@ -13,8 +13,8 @@ import tempfile
 from typing import List, Optional
 
 from ...child.channel import Data
-from ...child.machines import arch_of, python_arch, this_system
-from .probing import listing, read, report, run, step
+from ...child.machines import arch_of, archs_of_file, python_arch, this_system
+from .probing import entries, listing, read, report, run, step
 
 VARIABLES = """
     CC CXX CUDA_HOME CUDA_PATH CUDA_VISIBLE_DEVICES DYLD_LIBRARY_PATH HSA_OVERRIDE_GFX_VERSION
@@ -54,6 +54,7 @@ def probe(request: Data) -> None:
     with step("system libraries"):
         if system == "linux":
             report(glibc=_glibc(), glibcxx=_glibcxx())
+            report(shared_libraries=_shared_libraries() if _glibc() else None)
     with step("GPU drivers"):
         report(vulkan=_vulkan(system), rocm=_rocm(), metal=system == "macos")
 
@@ -143,6 +144,20 @@ def _glibcxx() -> Optional[str]:
     with open(loaded.group(0), "rb") as file:
         minors = re.findall(rb"GLIBCXX_3\.4\.(\d+)", file.read())
     return "3.4.{}".format(max(map(int, minors), default=0))
+
+
+def _shared_libraries() -> str:
+    """Those in glibc's cache, on LD_LIBRARY_PATH, and beside the ones that Python has loaded."""
+    paths = re.findall(r"/[^\0]+\.so[^\0/]*", read("/etc/ld.so.cache"))
+    loaded = re.findall(r"(?m) (/.*)/lib[^/\n]*\.so[^/\n]*$", read("/proc/self/maps"))
+    for folder in {"/lib", "/usr/lib", sys.prefix + "/lib", *loaded, *entries("LD_LIBRARY_PATH")}:
+        paths += [os.path.join(folder, name) for name in listing(folder) if ".so" in name]
+    arch, names = python_arch(), set()
+    for path in paths:
+        name = os.path.basename(path)
+        if name not in names and os.path.isfile(path) and arch in archs_of_file(path):
+            names.add(name)
+    return " ".join(sorted(names))
 
 
 def _loads(library: str) -> bool:

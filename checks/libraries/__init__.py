@@ -1,0 +1,1 @@
+"""Libraries that TVM exported: read as data, and judged against a machine."""

@@ -1,0 +1,137 @@
+"""Reading an ELF shared library, or the objects that would be linked into one."""
+
+import io
+import mmap
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.elffile import ELFFile
+
+from tvmdoctor.checks.libraries import eras
+from tvmdoctor.checks.libraries.instructions import add_features
+from tvmdoctor.checks.libraries.library import Damaged, Library
+
+Contents = bytes | mmap.mmap
+MOST_SYMBOLS = 100_000
+_MOST_ENTRIES = 1000
+_ERRORS = (ELFError, ConstructError, struct.error, ValueError, OverflowError, LookupError)
+_ERRORS_TOO = (AssertionError, AttributeError, TypeError, RecursionError, OSError)
+_ASKS_CPU = {"getauxval", "__getauxval", "__cpu_model"}
+
+
+def read_elf(library: Library, files: Sequence[Contents]) -> None:
+    """Fill in `library` from its one linked file, or from all of its objects."""
+    try:
+        parts = [_Part(contents, library.is_linked) for contents in files]
+        _describe_machine(library, parts[0].elf)
+        if all(part.can_be_read for part in parts):
+            _read(library, parts)
+    except _ERRORS + _ERRORS_TOO:  # pyelftools raises all of these for damaged tables.
+        raise Damaged("is damaged: its ELF tables cannot be read") from None
+
+
+class _Part:
+    """One ELF file."""
+
+    def __init__(self, contents: Contents, is_linked: bool) -> None:
+        self.data = memoryview(contents)
+        _check_whole(self.data)
+        stream: Any = io.BytesIO(contents) if isinstance(contents, bytes) else contents
+        self.elf: Any = ELFFile(stream)
+        if self.elf["e_type"] != ("ET_DYN" if is_linked else "ET_REL"):
+            kinds = {"ET_REL": "an object file", "ET_DYN": "a shared library"}
+            wanted = kinds["ET_DYN" if is_linked else "ET_REL"]
+            raise Damaged(f"is {kinds.get(self.elf['e_type'], 'a program')}, not {wanted}")
+        self.sections = list(self.elf.iter_sections())
+        self.tables = {each["sh_type"]: each for each in self.sections}
+        public = self.tables.get("SHT_DYNSYM" if is_linked else "SHT_SYMTAB")
+        self.can_be_read = public is not None and public.num_symbols() <= MOST_SYMBOLS
+        self.symbols = list(public.iter_symbols()) if public and self.can_be_read else []
+        every = self.tables.get("SHT_SYMTAB")
+        self.is_stripped = every is None or every.num_symbols() > MOST_SYMBOLS
+        self.every = public if self.is_stripped else every
+        self.public = public
+
+    def bytes_of(self, symbol: Any) -> memoryview:
+        section = self.sections[symbol["st_shndx"]]
+        start = section["sh_offset"] + symbol["st_value"] - section["sh_addr"]
+        return self.data[start : start + symbol["st_size"]]
+
+    def functions(self) -> Iterator[tuple[str, memoryview]]:
+        for symbol in self.symbols if self.every is self.public else self.every.iter_symbols():
+            if symbol["st_info"]["type"] == "STT_FUNC" and isinstance(symbol["st_shndx"], int):
+                yield symbol.name.removeprefix("__tvm_ffi_"), self.bytes_of(symbol)
+
+
+def _check_whole(data: memoryview) -> None:
+    """Linkers put the table of sections last, so the header tells the size of the file."""
+    if len(data) < 64:
+        raise Damaged(f"is cut short: it has only {len(data)} bytes")
+    layout = ("<" if data[5] == 1 else ">") + ("40xQ10xHH" if data[4] == 2 else "32xI10xHH")
+    start, size, count = struct.unpack_from(layout, data)
+    if (end := start + size * count) > len(data):
+        raise Damaged(f"is cut short: it has {len(data):,} of {end:,} bytes")
+
+
+def _describe_machine(library: Library, elf: Any) -> None:
+    library.archs = library.archs or [str(elf["e_machine"]).removeprefix("EM_").lower()]
+    arch, words = library.archs[0], []
+    if not elf.little_endian:
+        words.append("big-endian")
+    if elf.elfclass == 32 and arch in ("x86_64", "aarch64"):
+        words.append("32-bit pointers")
+    if arch == "arm" and elf["e_flags"] & 0x600:
+        words.append("hard float" if elf["e_flags"] & 0x400 else "soft float")
+    library.variant = ", ".join(words)
+
+
+def _read(library: Library, parts: Sequence[_Part]) -> None:
+    defined, wanted, functions = set(), set(), []
+    for part in parts:
+        for symbol in part.symbols:
+            binding, kind = symbol["st_info"]["bind"], symbol["st_info"]["type"]
+            if symbol["st_shndx"] == "SHN_UNDEF":
+                wanted |= {symbol.name} if binding == "STB_GLOBAL" else set()
+            elif binding != "STB_LOCAL":
+                defined.add(symbol.name)
+                is_visible = symbol["st_other"]["visibility"] != "STV_HIDDEN"
+                functions += [symbol.name] if kind == "STT_FUNC" and is_visible else []
+                if symbol.name in eras.BLOBS:
+                    found = eras.modules_in(symbol.name, part.bytes_of(symbol))
+                    library.modules, library.all_modules_known = found
+    library.is_read = True
+    library.interface = eras.interface_of(defined | wanted)
+    library.functions = eras.entry_points(functions, library.interface)
+    library.calls = wanted - defined
+    if library.interface is None:
+        return
+    if library.is_linked:
+        _read_linkage(library, parts[0])
+    code = (function for part in parts for function in part.functions())
+    whole = add_features(library, code)
+    library.all_code_read = whole and not any(part.is_stripped for part in parts)
+    library.asks_cpu |= bool(wanted & _ASKS_CPU)
+
+
+def _read_linkage(library: Library, part: _Part) -> None:
+    for tag in part.tables["SHT_DYNAMIC"].iter_tags():
+        if tag["d_tag"] == "DT_NEEDED":
+            library.needed.append(tag.needed)
+        library.has_search_path |= tag["d_tag"] in ("DT_RPATH", "DT_RUNPATH")
+    if needs := part.tables.get("SHT_GNU_verneed"):
+        if needs.num_versions() > _MOST_ENTRIES:
+            raise ValueError("too many versions")
+        for _, versions in needs.iter_versions():
+            library.versions |= {each.name for each in versions if not each["vna_flags"] & 2}
+        # A symbol with a version comes from the library that has this version.
+        indexes = part.tables["SHT_GNU_versym"].iter_symbols()
+        library.calls -= {each.name for each in indexes if isinstance(each["ndx"], int)}
+    stacks = part.elf.iter_segments("PT_GNU_STACK")
+    library.executable_stack = any(segment["p_flags"] & 1 for segment in stacks)
+    if any(section.name == ".note.android.ident" for section in part.sections):
+        library.system = "android"
+    elif any(name.startswith("GLIBC_") for name in library.versions):
+        library.system = "linux"

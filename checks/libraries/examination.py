@@ -1,0 +1,112 @@
+"""Examining an exported library: its facts as a table, a verdict, and what it adds to a log."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tvmdoctor.checks.environment.base import observe, step
+from tvmdoctor.checks.libraries.eras import RELEASES
+from tvmdoctor.checks.libraries.library import Damaged, Library
+from tvmdoctor.checks.libraries.reading import read_library
+from tvmdoctor.checks.libraries.verdict import Doubt, Facts, Fault, judge, listed, newest, skew
+from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.results import Evidence, Observation, Results, Step, Table
+
+_NOT_KNOWN = "not known"
+# The row that bears on each error in a log.
+_ROWS_FOR_RULES = {
+    "wrong-architecture-library": "architecture",
+    "host-code-for-wrong-machine": "architecture",
+    "illegal-instruction": "CPU features",
+    "glibc-too-old": "system versions",
+    "libstdcxx-too-old": "system versions",
+    "shared-library-missing": "libraries",
+    "runtime-lacks-loader": "modules",
+    "compiler-runtime-skew": "TVM runtime",
+    "module-function-missing": "entry points",
+}
+_SIGNS_OF_SKEW = ("compiler-runtime-skew", "module-function-missing")
+
+
+def examine_library(
+    path: Path, facts: Facts, releases: Releases, from_logs: Sequence[Observation]
+) -> Results:
+    """`facts` are empty if no machine was examined. `releases` are those that a log shows."""
+    name = str(path)
+    try:
+        library = read_library(path)
+    except Damaged as error:
+        seen = observe("library-file-damaged", f"{name} {error}.", file=name)
+        return Results(observations=[seen], steps=[step("load", "failed", f"{name} {error}")])
+    rows = _rows(library)
+    results = Results(
+        tables=[Table(title=name, columns=["fact", "value"], rows=list(map(list, rows.items())))]
+    )
+    for seen in from_logs:
+        if (row := _ROWS_FOR_RULES.get(seen.rule)) and rows[row] != _NOT_KNOWN:
+            line = Evidence(None, None, f"{name}, {row}: {rows[row]}")
+            results.observations.append(replace(seen, evidence=[*seen.evidence, line], count=0))
+    if "python_arch" in facts:
+        items = judge(name, library, facts)
+    else:
+        items = [*_against_log(name, library, releases, from_logs)]
+        items.append(Doubt("the machine that loads it; give --check or its --snapshot"))
+    results.observations += [item.seen for item in items if isinstance(item, Fault)]
+    results.steps.append(_verdict(name, items))
+    return results
+
+
+def _against_log(
+    name: str, library: Library, releases: Releases, from_logs: Sequence[Observation]
+) -> list[Fault | Doubt]:
+    """Only an error from loading shows that the log's TVM is the one that loads."""
+    if not (library.interface and any(seen.rule in _SIGNS_OF_SKEW for seen in from_logs)):
+        return []
+    if releases == ANY_RELEASE or releases.overlaps(RELEASES[library.interface]):
+        return []
+    fault = skew(name, library, releases.describe(), "likely")
+    return [fault._replace(seen=replace(fault.seen, explains=["module-function-missing"]))]
+
+
+def _verdict(name: str, items: Sequence[Fault | Doubt]) -> Step:
+    faults = [item for item in items if isinstance(item, Fault)]
+    doubts = [item for item in items if isinstance(item, Doubt)]
+    if faults:
+        outcome = faults[0].outcome
+        if faults[0].seen.confidence != "confirmed":
+            outcome = outcome.replace("would", "would probably")
+        return step("load", "failed", f"{name} {outcome}")
+    unknown = f". Not known: {'; '.join(doubt.subject for doubt in doubts)}" if doubts else ""
+    if any(doubt.about_loading for doubt in doubts):
+        return step("load", "skipped", f"{name}: no verdict{unknown}")
+    return step("load", "passed", f"{name} should load{unknown}")
+
+
+def _rows(library: Library) -> dict[str, str]:
+    machine = (" and ".join(library.archs), library.variant, library.system)
+    versions = [
+        f"{family}_{version}"
+        for family in ("GLIBC", "GLIBCXX")
+        if (version := newest(library, family))
+    ]
+    features = listed(sorted(library.features))
+    if not library.all_code_read:
+        features = f"{features}, and perhaps more" if features else _NOT_KNOWN
+    modules = listed(library.modules)
+    if not library.all_modules_known:
+        modules = f"{modules}, and perhaps more" if modules else _NOT_KNOWN
+    none = "none" if library.is_linked else "chosen when it is linked"
+    read = {
+        "CPU features": features or "none found",
+        "system versions": listed(versions) or none,
+        "libraries": listed(library.needed, 20) or none,
+        "modules": modules or "none",
+        "entry points": listed(library.functions) or "none",
+    }
+    return {
+        "format": library.form,
+        "architecture": ", ".join(filter(None, machine)) or _NOT_KNOWN,
+        **(read if library.is_read else dict.fromkeys(read, _NOT_KNOWN)),
+        "TVM runtime": RELEASES[library.interface].describe() if library.interface else _NOT_KNOWN,
+    }

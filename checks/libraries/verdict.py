@@ -1,0 +1,248 @@
+"""Whether a library would work on a machine. A fact that is missing gives a doubt, not a fault."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from tvmdoctor.checks.environment.base import observe
+from tvmdoctor.checks.libraries.eras import RELEASES
+from tvmdoctor.checks.libraries.instructions import MATTR
+from tvmdoctor.checks.libraries.library import Library
+from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Confidence, Observation
+
+Facts = Mapping[str, str]
+# The device that runs each kind of module.
+DEVICES = {kind: kind for kind in ("cuda", "opencl", "metal", "vulkan")} | {"hip": "rocm"}
+# What the runtime, the C library or the linker provides.
+_PROVIDED = re.compile(
+    r"TVM\w+|_GLOBAL_OFFSET_TABLE_|__stack_chk_\w+|__aeabi_\w+|mem(?:cpy|set|move|cmp)|malloc|free"
+    r"|(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10)?|log(?:2|10|1p)?|pow|sqrt|erf|floor|ceil|trunc"
+    r"|round|rint|nearbyint|fmod|fma|fmax|fmin|hypot|ldexp|sincos)f?"
+)
+_SYSTEMS = {
+    "linux": "Linux",
+    "android": "Android",
+    "macos": "Apple's systems",
+    "windows": "Windows",
+}
+
+
+class Fault(NamedTuple):
+    """A reason why it would not work."""
+
+    outcome: str
+    seen: Observation
+
+
+class Doubt(NamedTuple):
+    """Something that is not known."""
+
+    subject: str
+    about_loading: bool = True  # Otherwise it matters only when a function is called.
+
+
+Judgement = Iterator[Fault | Doubt]
+
+
+def judge(name: str, library: Library, facts: Facts) -> list[Fault | Doubt]:
+    """Nothing else matters on a machine of the wrong kind."""
+    machine = list(_machine(name, library, facts))
+    if any(isinstance(item, Fault) for item in machine):
+        return machine
+    checks = (_linker, _versions, _needed, _runtime, _instructions) if library.is_read else ()
+    items = machine + [item for check in checks for item in check(name, library, facts)]
+    if not library.is_read:
+        items += [*_interface(name, library, facts), Doubt("what it needs besides")]
+    return items
+
+
+def newest(library: Library, family: str) -> str | None:
+    """The newest version of GLIBC or GLIBCXX that it asks for."""
+    names = {name.replace("ABI_DT_RELR", "2.36") for name in library.versions}
+    found = (re.fullmatch(rf"{family}_(\d{{1,4}}(?:\.\d{{1,4}})+)", name) for name in names)
+    return max((each[1] for each in found if each), key=_numbers, default=None)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d{1,9}", version)]
+
+
+def _fault(
+    rule: str,
+    line: str,
+    /,
+    *,
+    outcome: str = "would not load",
+    confidence: Confidence = "confirmed",
+    **values: str,
+) -> Fault:
+    seen = replace(observe(rule, line), confidence=confidence)
+    seen.values = {name: value for name, value in values.items() if value}
+    return Fault(outcome, seen)
+
+
+def _machine(name: str, library: Library, facts: Facts) -> Judgement:
+    arch, system = facts["python_arch"], facts["os"]
+    built = " and ".join(library.archs)
+    on_elf = system not in ("macos", "windows")
+    # Before 3.13, Python on Android says that it is on Linux. It never has glibc.
+    is_wrong = {
+        None: "ELF" in library.form and not on_elf,
+        "linux": system != "linux",
+        "android": not on_elf or "glibc_version" in facts,
+    }.get(library.system, library.system != system)
+    values = {"library": name, "triple": facts.get("host_triple", "")}
+    if library.archs and arch not in library.archs:
+        line = f"{name} is built for {built}, and the Python that would load it for {arch}."
+        rule = "wrong-architecture-library"
+        is_known = arch in ("x86_64", "aarch64") or library.archs[0] in ("x86_64", "aarch64")
+        sure: Confidence = "confirmed" if is_known else "likely"
+        yield _fault(rule, line, confidence=sure, built=built, sign="read", **values)
+    elif is_wrong:
+        built = _SYSTEMS.get(library.system or "", "Linux or Android")
+        line = f"{name} is built for {built}, and the machine runs {system}."
+        yield _fault("library-for-other-system", line, built=built, **values)
+    elif library.variant or (library.archs and arch not in ("x86_64", "aarch64")):
+        yield Doubt("whether its byte order and calling convention are the machine's")
+
+
+def _linker(name: str, library: Library, facts: Facts) -> Judgement:
+    tools = {} if library.is_linked else {"compiler_works": "compiler-missing"}
+    tools |= {"tar_works": "tar-unusable"} if "archive" in library.form else {}
+    for fact, rule in tools.items():
+        tool = fact.removesuffix("_works")
+        if fact not in facts:
+            yield Doubt(f"whether the machine has a working {tool}")
+        elif facts[fact] == "no":
+            line = f"load_module needs a working {tool} for {name}, and the machine has none."
+            yield _fault(rule, line, archive=name)
+    if (
+        tools
+        and (built := facts.get("compiler_arch"))
+        and facts["python_arch"] not in built.split()
+    ):
+        line = f"load_module would link {name} with a compiler for {built}."
+        yield _fault("compiler-missing", line, fault="foreign", program="The compiler", built=built)
+
+
+def _versions(name: str, library: Library, facts: Facts) -> Judgement:
+    for family, rule in (("GLIBC", "glibc-too-old"), ("GLIBCXX", "libstdcxx-too-old")):
+        needed, has = newest(library, family), facts.get(f"{family.lower()}_version")
+        if needed and not has:
+            yield Doubt(f"whether the machine has {family}_{needed}")
+        elif needed and has and _numbers(needed) > _numbers(has):
+            line = f"{name} needs {family}_{needed}, and the machine has {has}."
+            yield _fault(rule, line, library=name, needed=f"{family}_{needed}")
+    glibc = facts.get("glibc_version")
+    if library.executable_stack and glibc and _numbers(glibc) >= [2, 41]:
+        line = f"{name} asks for an executable stack, and the machine has glibc {glibc}."
+        yield _fault("executable-stack-refused", line, confidence="likely", library=name)
+
+
+def _needed(name: str, library: Library, facts: Facts) -> Judgement:
+    present = set(facts.get("shared_libraries", "").split())
+    if "glibc_version" in facts:
+        present |= {"libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}
+    if "glibcxx_version" in facts:
+        present |= {"libstdc++.so.6", "libgcc_s.so.1"}
+    for needed in library.needed:
+        if needed in present:
+            continue
+        # TVM loads its own libraries first, from folders that are on no search path.
+        is_elsewhere = library.has_search_path or "/" in needed or needed.startswith("libtvm")
+        if is_elsewhere or "shared_libraries" not in facts:
+            yield Doubt(f"whether the loader finds {needed}")
+        else:
+            line = f"{name} needs {needed}, which is not on the loader's search path."
+            rule = "shared-library-missing"
+            yield _fault(rule, line, confidence="likely", library=needed, user=name)
+    if unknown := sorted(call for call in library.calls if not _PROVIDED.fullmatch(call)):
+        yield Doubt(f"whether something defines {listed(unknown, 3)}")
+
+
+def _runtime_interface(facts: Facts) -> tuple[str | None, Confidence]:
+    """An older snapshot has only the version, which source builds and forks often misstate."""
+    if "tvm_interface" in facts:
+        return facts["tvm_interface"], "confirmed"
+    version = facts.get("tvm_version", "")
+    if not re.match(r"0\.(?:[4-9]|[1-9]\d)\b", version) or re.match(r"0\.2[0-2]\b.*dev", version):
+        return None, "possible"
+    releases = Releases.of_version(version)
+    found = next(name for name, span in RELEASES.items() if span.overlaps(releases))
+    return None if found != "ffi" and "ffi_version" in facts else found, "likely"
+
+
+def skew(name: str, library: Library, runtime: str, confidence: Confidence) -> Fault:
+    built = RELEASES[library.interface or ""].describe()
+    line = f"{name} was built by {built}, and the runtime is {runtime}."
+    return _fault(
+        "compiler-runtime-skew", line, outcome="would not work", confidence=confidence, built=built
+    )
+
+
+def _interface(name: str, library: Library, facts: Facts) -> Judgement:
+    interface, confidence = _runtime_interface(facts)
+    if interface is None or facts.get("tvm_imports") != "yes":
+        yield Doubt("which TVM runtime would load it")
+    elif library.interface and library.interface != interface:
+        yield skew(name, library, f"TVM {facts.get('tvm_version', '')}", confidence)
+
+
+def _runtime(name: str, library: Library, facts: Facts) -> Judgement:
+    if unfit := list(_interface(name, library, facts)):
+        yield from unfit
+        return
+    if not library.all_modules_known:
+        yield Doubt("which further modules it holds")
+    for kind in library.modules:
+        device = DEVICES.get(kind)
+        if "tvm_loaders" in facts:
+            loads = kind in facts["tvm_loaders"].split()
+        elif device and "tvm_backends" in facts:
+            loads = device in facts["tvm_backends"].split()
+        else:
+            yield Doubt(f"whether the runtime has a loader for {kind}")
+            continue
+        line = f"{name} holds a {kind} module, and the runtime has no loader for that."
+        if loads and device:
+            yield Doubt(f"whether a {device} device runs its kernels", about_loading=False)
+        elif not loads and re.search("Factory|Executable|metadata|const_loader", kind):
+            yield _fault("compiler-runtime-skew", line, loader=kind)
+        elif not loads:
+            error = facts.get("cuda_library_error", "") if kind == "cuda" else ""
+            sure: Confidence = "confirmed" if "tvm_loaders" in facts else "likely"
+            yield _fault("runtime-lacks-loader", line, confidence=sure, kind=kind, error=error)
+
+
+def _instructions(name: str, library: Library, facts: Facts) -> Judgement:
+    if not library.all_code_read:
+        yield Doubt("which CPU features it needs", about_loading=False)
+    if not library.features:
+        return
+    if "cpu_flags" not in facts:
+        yield Doubt(f"whether the CPU has {listed(sorted(library.features))}", about_loading=False)
+        return
+    lacks = sorted(set(library.features) - set(facts["cpu_flags"].split()))
+    if lacks and library.asks_cpu:
+        subject = f"whether it avoids its {listed(lacks)} code, which the CPU cannot run"
+        yield Doubt(subject, about_loading=False)
+    elif lacks:
+        uses = ", ".join(f"{each} (in {library.features[each]})" for each in lacks)
+        yield _fault(
+            "illegal-instruction",
+            f"{name} uses {uses}, which the CPU does not have.",
+            outcome="would crash when it runs",
+            confidence="likely",
+            library=name,
+            features=", ".join(MATTR.get(each, each) for each in lacks),
+        )
+    elif "avx512f" in library.features:
+        yield Doubt("whether the CPU has each AVX-512 extension that it uses", about_loading=False)
+
+
+def listed(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
