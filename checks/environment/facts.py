@@ -46,7 +46,7 @@ def facts_of(env: Environment) -> dict[str, str]:
         "memory_gb": size and round(size / 2**30, 1),
         "glibc_version": host.glibc,
         "glibcxx_version": host.glibcxx,
-        "shared_libraries": host.shared_libraries,
+        "shared_libraries": host.shared_libraries and " ".join(host.shared_libraries),
         "temp_usable": host.temp and host.temp.executable and not host.temp.error,
         "tvm_installed": bool(install.package) if listed else None,
         "tvm_imports": env.imports if listed else None,

@@ -1,6 +1,7 @@
 """Reading an ELF shared library, or the objects that would be linked into one."""
 
 import io
+import itertools
 import mmap
 import struct
 from collections.abc import Iterator, Sequence
@@ -17,8 +18,9 @@ from tvmdoctor.checks.libraries.library import Damaged, Library
 Contents = bytes | mmap.mmap
 MOST_SYMBOLS = 100_000
 _MOST_ENTRIES = 1000
+_EXECUTABLE = 4
 _ERRORS = (ELFError, ConstructError, struct.error, ValueError, OverflowError, LookupError)
-_ERRORS_TOO = (AssertionError, AttributeError, TypeError, RecursionError, OSError)
+_SLIPS = (AssertionError, AttributeError, TypeError, RecursionError, OSError)
 _ASKS_CPU = {"getauxval", "__getauxval", "__cpu_model"}
 
 
@@ -29,7 +31,7 @@ def read_elf(library: Library, files: Sequence[Contents]) -> None:
         _describe_machine(library, parts[0].elf)
         if all(part.can_be_read for part in parts):
             _read(library, parts)
-    except _ERRORS + _ERRORS_TOO:  # pyelftools raises all of these for damaged tables.
+    except _ERRORS + _SLIPS:  # pyelftools raises all of these for damaged tables.
         raise Damaged("is damaged: its ELF tables cannot be read") from None
 
 
@@ -50,20 +52,28 @@ class _Part:
         public = self.tables.get("SHT_DYNSYM" if is_linked else "SHT_SYMTAB")
         self.can_be_read = public is not None and public.num_symbols() <= MOST_SYMBOLS
         self.symbols = list(public.iter_symbols()) if public and self.can_be_read else []
-        every = self.tables.get("SHT_SYMTAB")
-        self.is_stripped = every is None or every.num_symbols() > MOST_SYMBOLS
-        self.every = public if self.is_stripped else every
-        self.public = public
 
     def bytes_of(self, symbol: Any) -> memoryview:
         section = self.sections[symbol["st_shndx"]]
         start = section["sh_offset"] + symbol["st_value"] - section["sh_addr"]
         return self.data[start : start + symbol["st_size"]]
 
-    def functions(self) -> Iterator[tuple[str, memoryview]]:
-        for symbol in self.symbols if self.every is self.public else self.every.iter_symbols():
-            if symbol["st_info"]["type"] == "STT_FUNC" and isinstance(symbol["st_shndx"], int):
-                yield symbol.name.removeprefix("__tvm_ffi_"), self.bytes_of(symbol)
+    def code(self) -> Iterator[memoryview]:
+        """All of it, cut where symbols start. A parallel loop's body has no symbol of its own."""
+        every = self.tables.get("SHT_SYMTAB")
+        starts: dict[int, dict[int, str]] = {}
+        if every and every.num_symbols() <= MOST_SYMBOLS:
+            for symbol in every.iter_symbols():
+                starts.setdefault(symbol["st_shndx"], {})[symbol["st_value"]] = symbol.name
+        for index, section in enumerate(self.sections):
+            if section["sh_type"] == "SHT_PROGBITS" and section["sh_flags"] & _EXECUTABLE:
+                first, offset = section["sh_addr"], section["sh_offset"]
+                code = self.data[offset : offset + section["sh_size"]]
+                names = {at - first: name for at, name in starts.get(index, {}).items()}
+                cuts = sorted({0, len(code), *(at for at in names if 0 < at < len(code))})
+                for start, end in itertools.pairwise(cuts):
+                    if not names.get(start, "").startswith("$d"):  # Arm's mark for data.
+                        yield code[start:end]
 
 
 def _check_whole(data: memoryview) -> None:
@@ -110,9 +120,7 @@ def _read(library: Library, parts: Sequence[_Part]) -> None:
         return
     if library.is_linked:
         _read_linkage(library, parts[0])
-    code = (function for part in parts for function in part.functions())
-    whole = add_features(library, code)
-    library.all_code_read = whole and not any(part.is_stripped for part in parts)
+    library.all_code_read = add_features(library, (code for part in parts for code in part.code()))
     library.asks_cpu |= bool(wanted & _ASKS_CPU)
 
 

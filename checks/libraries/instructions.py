@@ -1,4 +1,4 @@
-"""The CPU features that a library's functions use. TVM does not record its target in a library,
+"""The CPU features that a library's code uses. TVM does not record its target in a library,
 so they are read from the instructions. Features have the names of Linux's /proc/cpuinfo."""
 
 import re
@@ -26,13 +26,13 @@ _AVX_ON_YMM = re.compile(r"vpermil|vperm2f128|vptest")
 _AVX2 = re.compile(r"vpbroadcast|v(?:insert|extract|broadcast)i128|vp?gather|vps(?:ll|rl|ra)v")
 
 
-def add_features(library: Library, functions: Iterable[tuple[str, memoryview]]) -> bool:
+def add_features(library: Library, pieces: Iterable[memoryview]) -> bool:
     """Return whether all of the code was understood."""
     decode = {"x86_64": _x86_64, "aarch64": _aarch64}.get(library.archs[0])
     if decode is None or library.variant:
         return False
     left, whole = MOST_CODE, True
-    for name, code in functions:
+    for code in pieces:
         if (left := left - len(code)) < 0:
             return False
         for feature in set(decode(bytes(code))):
@@ -41,7 +41,7 @@ def add_features(library: Library, functions: Iterable[tuple[str, memoryview]]) 
             elif feature == _UNREAD:
                 whole = False
             else:
-                library.features.setdefault(feature, name)
+                library.features.add(feature)
     return whole
 
 

@@ -36,7 +36,7 @@ class Library(Struct, kw_only=True):
     executable_stack: bool = False
     modules: list[str] = []  # The kinds of the embedded modules.
     all_modules_known: bool = True
-    features: dict[str, str] = {}  # As Linux names them, each with a function that uses it.
+    features: set[str] = set()  # Of the CPU, as Linux names them.
     all_code_read: bool = False
     asks_cpu: bool = False  # It may choose its instructions when it runs.
 

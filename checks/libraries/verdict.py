@@ -18,7 +18,7 @@ Facts = Mapping[str, str]
 DEVICES = {kind: kind for kind in ("cuda", "opencl", "metal", "vulkan")} | {"hip": "rocm"}
 # What the runtime, the C library or the linker provides.
 _PROVIDED = re.compile(
-    r"TVM\w+|_GLOBAL_OFFSET_TABLE_|__stack_chk_\w+|__aeabi_\w+|mem(?:cpy|set|move|cmp)|malloc|free"
+    r"TVM\w+|_GLOBAL_OFFSET_TABLE_|__stack_chk_\w+|__aeabi_\w+|__u?(?:div|mod)[sd]i3|mem(?:cpy|set|move|cmp)|malloc|free"
     r"|(?:a?(?:sin|cos|tan)h?|atan2|exp(?:2|10)?|log(?:2|10|1p)?|pow|sqrt|erf|floor|ceil|trunc"
     r"|round|rint|nearbyint|fmod|fma|fmax|fmin|hypot|ldexp|sincos)f?"
 )
@@ -225,15 +225,14 @@ def _instructions(name: str, library: Library, facts: Facts) -> Judgement:
     if "cpu_flags" not in facts:
         yield Doubt(f"whether the CPU has {listed(sorted(library.features))}", about_loading=False)
         return
-    lacks = sorted(set(library.features) - set(facts["cpu_flags"].split()))
+    lacks = sorted(library.features - set(facts["cpu_flags"].split()))
     if lacks and library.asks_cpu:
         subject = f"whether it avoids its {listed(lacks)} code, which the CPU cannot run"
         yield Doubt(subject, about_loading=False)
     elif lacks:
-        uses = ", ".join(f"{each} (in {library.features[each]})" for each in lacks)
         yield _fault(
             "illegal-instruction",
-            f"{name} uses {uses}, which the CPU does not have.",
+            f"{name} uses {listed(lacks)}, which the CPU does not have.",
             outcome="would crash when it runs",
             confidence="likely",
             library=name,

@@ -10,7 +10,7 @@ command = calls(
     files=argument(
         list[Path],
         "FILE...",
-        "Logs, scripts, tuning records, exported libraries, folders or archives; - is standard input.",
+        "Logs, scripts, tuning records, libraries, folders or archives; - is standard input.",
     ),
     check=option(
         bool, "--check", None, "Also examine this environment, to confirm or rule out causes."

@@ -7,7 +7,7 @@ from ...child.channel import Data
 from ...child.machines import python_arch
 from .probing import read, report, step
 
-_VECTORS = re.compile("sse|avx|fma|f16c|amx|asimd|sve|sme|i8mm|bf16")
+_VECTORS = re.compile("sse|avx|fma|f16c|amx|asimd|sve|i8mm|bf16")
 
 
 def probe(request: Data) -> None:

@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+import textwrap
 from typing import List, Optional
 
 from ...child.channel import Data
@@ -146,7 +147,7 @@ def _glibcxx() -> Optional[str]:
     return "3.4.{}".format(max(map(int, minors), default=0))
 
 
-def _shared_libraries() -> str:
+def _shared_libraries() -> List[str]:
     """Those in glibc's cache, on LD_LIBRARY_PATH, and beside the ones that Python has loaded."""
     paths = re.findall(r"/[^\0]+\.so[^\0/]*", read("/etc/ld.so.cache"))
     loaded = re.findall(r"(?m) (/.*)/lib[^/\n]*\.so[^/\n]*$", read("/proc/self/maps"))
@@ -157,7 +158,8 @@ def _shared_libraries() -> str:
         name = os.path.basename(path)
         if name not in names and os.path.isfile(path) and arch in archs_of_file(path):
             names.add(name)
-    return " ".join(sorted(names))
+    # Several to a line, so that the snapshot stays fit to paste.
+    return textwrap.wrap(" ".join(sorted(names)), 200, break_on_hyphens=False)
 
 
 def _loads(library: str) -> bool:
