@@ -10,7 +10,7 @@ from tvmdoctor.checks.libraries.eras import RELEASES
 from tvmdoctor.checks.libraries.library import Damaged, Library
 from tvmdoctor.checks.libraries.reading import read_library
 from tvmdoctor.checks.libraries.verdict import Doubt, Facts, Fault, judge, listed, newest, skew
-from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Evidence, Observation, Results, Step, Table
 
 _NOT_KNOWN = "not known"
@@ -61,9 +61,12 @@ def _against_log(
     name: str, library: Library, releases: Releases, from_logs: Sequence[Observation]
 ) -> list[Fault | Doubt]:
     """Only an error from loading shows that the log's TVM is the one that loads."""
-    if not (library.interface and any(seen.rule in _SIGNS_OF_SKEW for seen in from_logs)):
+    signs = [seen for seen in from_logs if seen.rule in _SIGNS_OF_SKEW]
+    if not (library.interface and signs):
         return []
-    if releases == ANY_RELEASE or releases.overlaps(RELEASES[library.interface]):
+    if any(seen.origin and "tvm_ffi/module.py" in (seen.origin.site or "") for seen in signs):
+        releases = RELEASES["ffi"]
+    if releases.overlaps(RELEASES[library.interface]):
         return []
     fault = skew(name, library, releases.describe(), "likely")
     return [fault._replace(seen=replace(fault.seen, explains=["module-function-missing"]))]

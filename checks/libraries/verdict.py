@@ -94,17 +94,19 @@ def _machine(name: str, library: Library, facts: Facts) -> Judgement:
         "linux": system != "linux",
         "android": not on_elf or "glibc_version" in facts,
     }.get(library.system, library.system != system)
-    values = {"library": name, "triple": facts.get("host_triple", "")}
+    triple = facts.get("host_triple", "")
     if library.archs and arch not in library.archs:
         line = f"{name} is built for {built}, and the Python that would load it for {arch}."
         rule = "wrong-architecture-library"
         is_known = arch in ("x86_64", "aarch64") or library.archs[0] in ("x86_64", "aarch64")
         sure: Confidence = "confirmed" if is_known else "likely"
-        yield _fault(rule, line, confidence=sure, built=built, sign="read", **values)
+        yield _fault(
+            rule, line, confidence=sure, built=built, sign="read", library=name, triple=triple
+        )
     elif is_wrong:
         built = _SYSTEMS.get(library.system or "", "Linux or Android")
         line = f"{name} is built for {built}, and the machine runs {system}."
-        yield _fault("library-for-other-system", line, built=built, **values)
+        yield _fault("library-for-other-system", line, built=built, library=name, triple=triple)
     elif library.variant or (library.archs and arch not in ("x86_64", "aarch64")):
         yield Doubt("whether its byte order and calling convention are the machine's")
 
