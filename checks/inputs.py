@@ -76,7 +76,7 @@ def examine_inputs(
     for library in files.libraries:
         from tvmdoctor.checks.libraries.examination import examine_library
 
-        result.add(examine_library(library, facts or {}, result.releases, from_logs))
+        result.add(examine_library(library, facts or {}, result.releases, from_logs, bool(install)))
     if files.records:
         from tvmdoctor.checks.records.examination import examine_records
 

@@ -47,6 +47,8 @@ class _Part:
             kinds = {"ET_REL": "an object file", "ET_DYN": "a shared library"}
             wanted = kinds["ET_DYN" if is_linked else "ET_REL"]
             raise Damaged(f"is {kinds.get(self.elf['e_type'], 'a program')}, not {wanted}")
+        if self.elf.num_sections() > MOST_SYMBOLS:
+            raise ValueError("too many sections")
         self.sections = list(self.elf.iter_sections())
         self.tables = {each["sh_type"]: each for each in self.sections}
         public = self.tables.get("SHT_DYNSYM" if is_linked else "SHT_SYMTAB")
@@ -109,7 +111,7 @@ def _read(library: Library, parts: Sequence[_Part]) -> None:
                 defined.add(symbol.name)
                 is_visible = symbol["st_other"]["visibility"] != "STV_HIDDEN"
                 functions += [symbol.name] if kind == "STT_FUNC" and is_visible else []
-                if symbol.name in eras.BLOBS:
+                if symbol.name.endswith(eras.BLOBS):  # A system library's has a prefix.
                     found = eras.modules_in(symbol.name, part.bytes_of(symbol))
                     library.modules, library.all_modules_known = found
     library.is_read = True

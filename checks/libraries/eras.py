@@ -19,6 +19,7 @@ _PREFIX = "__tvm_ffi_"
 _EARLY = ("__tvm_ffi_library_bin", "__tvm_ffi_library_ctx")
 _PACKED = re.compile(
     r"__tvm_(?:main__|dev_mblob|module_ctx)|__TVM(?:APISetLastError|FuncCall|Backend\w+)"
+    r"|TVMBackendRegisterSystemLibSymbol"
 )
 _KINDS = """
     _lib _import_tree AotExecutorFactory GraphExecutorFactory GraphRuntimeFactory VMExecutable
@@ -33,7 +34,8 @@ _MOST_MODULES = 10_000
 
 def interface_of(symbols: Collection[str]) -> str | None:
     """None if TVM did not write these symbols."""
-    if any(name.startswith(_PREFIX) and name not in _EARLY for name in symbols):
+    is_system_library = "TVMFFIEnvModRegisterSystemLibSymbol" in symbols
+    if is_system_library or any(s.startswith(_PREFIX) and s not in _EARLY for s in symbols):
         return "ffi"
     is_packed = any(map(_PACKED.fullmatch, symbols))
     uses_ffi = any(name.lstrip("_").startswith("TVMFFI") for name in symbols)
@@ -54,7 +56,7 @@ def entry_points(functions: Collection[str], interface: str | None) -> list[str]
 def modules_in(symbol: str, blob: memoryview) -> tuple[list[str], bool]:
     """The kinds of the modules in the blob named `symbol`, and whether those are all."""
     try:
-        kinds, whole = (_sized if symbol == BLOBS[0] else _unsized)(blob)
+        kinds, whole = (_sized if symbol.endswith(BLOBS[0]) else _unsized)(blob)
     except (struct.error, ValueError, OverflowError):
         return [], False
     return [kind for kind in dict.fromkeys(kinds) if kind[0] != "_"], whole

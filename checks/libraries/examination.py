@@ -1,5 +1,6 @@
 """Examining an exported library: its facts as a table, a verdict, and what it adds to a log."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from tvmdoctor.checks.environment.base import observe, step
 from tvmdoctor.checks.libraries.eras import RELEASES
-from tvmdoctor.checks.libraries.library import Damaged, Library
+from tvmdoctor.checks.libraries.library import SHARED_SUFFIXES, Damaged, Library
 from tvmdoctor.checks.libraries.reading import read_library
 from tvmdoctor.checks.libraries.verdict import Doubt, Facts, Fault, judge, listed, newest, skew
 from tvmdoctor.kb.releases import Releases
@@ -30,9 +31,10 @@ _SIGNS_OF_SKEW = ("compiler-runtime-skew", "module-function-missing")
 
 
 def examine_library(
-    path: Path, facts: Facts, releases: Releases, from_logs: Sequence[Observation]
+    path: Path, facts: Facts, releases: Releases, from_logs: Sequence[Observation], is_here: bool
 ) -> Results:
-    """`facts` are empty if no machine was examined. `releases` are those that a log shows."""
+    """`facts` are empty if no machine was examined; `is_here` says that it was this one.
+    `releases` are those that a log shows."""
     name = str(path)
     try:
         library = read_library(path)
@@ -48,13 +50,25 @@ def examine_library(
             line = Evidence(None, None, f"{name}, {row}: {rows[row]}")
             results.observations.append(replace(seen, evidence=[*seen.evidence, line], count=0))
     if "python_arch" in facts:
-        items = judge(name, library, facts)
+        items = [*judge(name, library, facts), *_place(path, is_here)]
     else:
         items = [*_against_log(name, library, releases, from_logs)]
         items.append(Doubt("the machine that loads it; give --check or its --snapshot"))
     results.observations += [item.seen for item in items if isinstance(item, Fault)]
     results.steps.append(_verdict(name, items))
     return results
+
+
+def _place(path: Path, is_here: bool) -> list[Fault | Doubt]:
+    """load_module goes by the suffix of the real file, and unpacks NAME.tar into NAME."""
+    real = path.resolve() if is_here else path
+    if real.suffix not in (*SHARED_SUFFIXES, ".tar", ".o"):
+        return [Doubt(f"whether it is loaded as {real.name}, whose suffix load_module refuses")]
+    folder = real.with_suffix("")
+    if is_here and real.suffix == ".tar" and os.path.lexists(folder):
+        seen = observe("unpack-folder-exists", f"{folder} exists.", folder=str(folder))
+        return [Fault("would not load", seen)]
+    return []
 
 
 def _against_log(

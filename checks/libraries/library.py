@@ -23,6 +23,7 @@ class Library(Struct, kw_only=True):
 
     form: str  # Such as "ELF shared library".
     is_linked: bool = True  # Otherwise load_module links it first.
+    other_files: list[str] = []  # In an archive, besides code. They go to the linker too.
     archs: list[str] = []  # Several for a universal file, none for source code.
     system: str | None = None  # linux, android, macos or windows
     variant: str = ""  # What `archs` leaves out, such as "hard float".

@@ -112,7 +112,8 @@ def _check_unpacked(size: int) -> None:
         raise _TooLarge(f"{MOST_UNPACKED >> 20} MiB for an unpacked archive")
 
 
-def _members(stream: BinaryIO | gzip.GzipFile) -> dict[str, bytes]:
+def _members(stream: BinaryIO | gzip.GzipFile) -> dict[str, bytes | None]:
+    """Only code is read."""
     members, limited, total = {}, _Limited(stream), 0
     try:
         with tarfile.open(fileobj=limited, mode="r|", bufsize=1 << 20) as archive:
@@ -122,9 +123,11 @@ def _members(stream: BinaryIO | gzip.GzipFile) -> dict[str, bytes]:
                     raise _TooLarge(f"{MOST_MEMBERS:,} files in an archive")
                 name = member.name.removeprefix("./")
                 # macOS's tar adds a ._NAME for each file's attributes.
-                is_code = MEMBER.fullmatch(name) and "/" not in name and name[:2] != "._"
-                if is_code and member.isfile() and (file := archive.extractfile(member)):
-                    members[name] = file.read()
+                if name == "." or name.startswith("._"):
+                    continue
+                is_code = MEMBER.fullmatch(name) and "/" not in name and member.isfile()
+                file = archive.extractfile(member) if is_code else None
+                members[name] = file.read() if file else None
         while limited.read(1 << 20):  # gzip's checksum comes last.
             pass
     except (EOFError, tarfile.TarError, zlib.error, gzip.BadGzipFile, ValueError) as error:
@@ -134,7 +137,8 @@ def _members(stream: BinaryIO | gzip.GzipFile) -> dict[str, bytes]:
 
 
 def _read_archive(stream: BinaryIO | gzip.GzipFile) -> Library:
-    members = _members(stream)
+    everything = _members(stream)
+    members = {name: data for name, data in everything.items() if data is not None}
     sources = [data for name, data in members.items() if name.endswith(_SOURCES)]
     objects: list[Contents] = [
         data for name, data in members.items() if not name.endswith(_SOURCES)
@@ -154,4 +158,5 @@ def _read_archive(stream: BinaryIO | gzip.GzipFile) -> Library:
         is_whole = str(error).startswith("holds")
         raise Damaged(error if is_whole else f"holds an object that {error}") from None
     library.form = f"archive of {counted(len(objects), library.form)}"
+    library.other_files = sorted(everything.keys() - members.keys())
     return library

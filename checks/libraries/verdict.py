@@ -112,6 +112,10 @@ def _machine(name: str, library: Library, facts: Facts) -> Judgement:
 
 
 def _linker(name: str, library: Library, facts: Facts) -> Judgement:
+    if library.other_files:
+        yield Doubt(f"whether the linker accepts {listed(library.other_files, 3)}")
+    if any(call.endswith("RegisterSystemLibSymbol") for call in library.calls):
+        yield Doubt("how it is used: a system library is meant to be linked into a program")
     tools = {} if library.is_linked else {"compiler_works": "compiler-missing"}
     tools |= {"tar_works": "tar-unusable"} if "archive" in library.form else {}
     for fact, rule in tools.items():

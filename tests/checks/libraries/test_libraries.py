@@ -280,3 +280,16 @@ def test_damage_anywhere_gives_facts_or_a_clear_error(era, exported, tmp_path):
         with contextlib.suppress(Damaged, InputError):
             read += bool(read_library(tmp_path / "model.so").archs)
     assert 0 < read < 60
+
+
+def test_the_name_and_the_neighbours_count(exported, machine, tmp_path):
+    packed, versioned = tmp_path / "model.tar", tmp_path / "model.so.1"
+    packed.write_bytes((exported("0.27") / "x86-model.tar").read_bytes())
+    versioned.write_bytes((exported("0.27") / "x86-model.so").read_bytes())
+    (tmp_path / "model").mkdir()
+    report = tvmdoctor.check(packed, versioned, python=interpreter("0.27"))
+    assert [step.status for step in report.steps[-2:]] == ["failed", "skipped"]
+    assert report.findings[0].rule == "unpack-folder-exists"
+    with tarfile.open(exported("0.27") / "x86-kernel.tar") as file:
+        archive(packed, lib0_o=file.extractfile("lib0.o").read(), notes_txt=b"hello")
+    assert "the linker accepts notes.txt" in judged(packed, machine("0.27"))[1].detail
