@@ -1,27 +1,38 @@
-"""Running the user's command, keeping its output, and watching it for tuning that fails."""
+"""Running the user's command, keeping its output, and watching for failures."""
 
 import contextlib
+import math
+import re
 import signal
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tvmdoctor.checks.child.process import death_notice
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.logs.resolution import NO_RESULTS
-from tvmdoctor.checks.process.passthrough import ExitStatus, run_passing_through
+from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
+from tvmdoctor.checks.process.capture import Capture
+from tvmdoctor.checks.process.causes import explain_crashes, explain_standstill, native_pass
+from tvmdoctor.checks.process.passthrough import run_passing_through
+from tvmdoctor.checks.process.places import exception_table
+from tvmdoctor.checks.process.watchdog import Standstill, Watchdog
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError
-from tvmdoctor.kb.results import Finding
+from tvmdoctor.kb.results import Finding, Report, Results
 
+TIMED_OUT = 124  # As timeout(1) has it.
+_CRASH = r"Segmentation fault|Bus error|Aborted|Floating point exception|Illegal instruction"
 _RECENT_BYTES = 1 << 20
 # Without these, binary output cannot make the text after it look like no log, or like UTF-16.
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\a\t\n\r\x1b")) + b"\xfe\xff"
 _WINDOWS_CTRL_C = 0xC000013A
 _WATCH_SECONDS = 1.0
+_LAST_SECONDS = 30.0  # A job that fails this soon after a worker crashed has failed of that.
 _IDLE_FACTOR = 50  # Monitoring uses about 2% of one core, so that it does not disturb timings.
 
 
@@ -75,17 +86,31 @@ def transcript() -> Iterator[Transcript]:
         yield Transcript(Path(folder, "output"))
 
 
+class Ended(NamedTuple):
+    """How the command ended, and what was captured on the way."""
+
+    status: int  # Negative for a signal, and TIMED_OUT if we ended it.
+    output_error: OSError | None
+    capture: Capture
+    timed_out: Standstill | None
+
+
 def run_watched(
     kb: KnowledgeBase,
     command: Sequence[str],
     output: Transcript,
-    on_alarm: Callable[[Finding, list[str]], None],
-    stdout: int = 1,
-) -> ExitStatus:
-    """`on_alarm` is called once if every trial fails."""
+    on_alarm: Callable[[Results, Report], None],
+    *,
+    stdout: int,
+    with_capture: bool,
+    timeout: float | None,
+    stall: float | None,
+) -> Ended:
+    """`on_alarm` is called once if every trial fails, and once if the job stalls."""
     finished = threading.Event()
+    capture = Capture(command, output.path.parent, with_capture)
 
-    def watch() -> None:
+    def watch_trials() -> None:
         pause, seen = _WATCH_SECONDS, 0
         while not finished.wait(pause):
             if output.size > seen:
@@ -95,35 +120,107 @@ def run_watched(
                 pause = min(60, max(_WATCH_SECONDS, _IDLE_FACTOR * (time.thread_time() - started)))
         return None
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    starting = threading.Lock()
+    def on_stall(standstill: Standstill) -> None:
+        results = _live_results(capture, standstill, output.recent())
+        results.notes.append("The job is still running. Ctrl-C stops it.")
+        on_alarm(results, build_report(results, kb))
 
-    def on_output(stream: int, block: bytes) -> None:
-        output.add(stream, block)
-        # Started from here, the watcher inherits the mask that keeps signals for the main thread.
-        if starting.acquire(blocking=False):
-            watcher.start()
+    watcher = threading.Thread(target=watch_trials, daemon=True)
+    watchdog = Watchdog(capture, lambda: output.size, timeout, stall, on_stall)
+
+    def on_start(pid: int) -> None:
+        capture.start(pid)
+        watcher.start()
+        if timeout or stall:
+            watchdog.start()
 
     status = None
     try:
-        ended = run_passing_through(command, on_output, stdout)
-        status = ended.status
-        return ended
+        status, lost = run_passing_through(
+            command, output.add, stdout, capture.environment, on_start, watchdog.stop
+        )
     finally:
         finished.set()
-        if watcher.is_alive():
-            watcher.join()
-        output.close("" if was_stopped(status) else death_notice(status) or "")
+        watchdog.stop()
+        for thread in (watcher, watchdog):
+            if thread.is_alive():
+                thread.join()
+        capture.close()
+        is_ours = watchdog.timed_out or was_stopped(status)
+        output.close("" if is_ours else death_notice(status) or "")
+    return Ended(TIMED_OUT if watchdog.timed_out else status, lost, capture, watchdog.timed_out)
 
 
-def _alarm(text: str, kb: KnowledgeBase) -> tuple[Finding, list[str]] | None:
+def captured_results(ended: Ended, output: Transcript) -> Results:
+    """What the capture adds to the job's output."""
+    capture, recent = ended.capture, output.recent()
+    results = _live_results(capture, ended.timed_out, recent, ended.status)
+    if facts := last_exception(ended):
+        results.tables += exception_results(facts, recent).tables
+    if not (results.tables or ended.timed_out) and re.search(_CRASH, recent[-4000:]):
+        reason = capture.why_off or (
+            "the process did not load it, or has set up faulthandler itself, as pytest does "
+            "without -p no:faulthandler"
+        )
+        results.notes += [f"The capture has no stack of the crash: {reason}."] * (ended.status != 0)
+    return results
+
+
+def last_exception(ended: Ended) -> dict[str, Any] | None:
+    """The command's own, or else the last in a process that it started."""
+    exceptions = ended.capture.exceptions if ended.status and not ended.timed_out else {}
+    return exceptions.get(ended.capture.pid) or next(reversed(exceptions.values()), None)
+
+
+def hidden_error(ended: Ended, output: Transcript) -> str:
+    """The traceback in whose place TVM printed a note."""
+    facts = last_exception(ended)
+    return facts["hidden"] if facts and "TVM_BACKTRACE=1" in output.recent() else ""
+
+
+def exception_results(facts: Mapping[str, Any], printed: str) -> Results:
+    """Older TVM has its native frames in the message, so they come from what was `printed`."""
+    stacks = parse_tracebacks(printed[-50_000:]) if "::transform::" in printed[-50_000:] else []
+    return Results(tables=exception_table(facts, native_pass(stacks[-1]) if stacks else None))
+
+
+def _live_results(
+    capture: Capture, standstill: Standstill | None, printed: str, status: int = 1
+) -> Results:
+    crashes = capture.crashes()
+    if standstill:  # A job that waits may be waiting for the worker that crashed.
+        fatal_since = math.inf if standstill.is_working else 0
+    elif status == 0 or was_stopped(status):
+        fatal_since = math.inf
+    else:
+        own = [state.seen_at for state in crashes if state.pid == capture.pid]
+        fatal_since = min([*own, time.monotonic() - _LAST_SECONDS])
+    results = explain_crashes(crashes, capture.pid, printed, fatal_since)
+    if standstill:
+        results.add(explain_standstill(standstill))
+    results.logged_rules = {seen.rule for seen in results.observations}
+    if capture.why_not_traced:
+        results.notes.append(f"No native frames were taken: {capture.why_not_traced}.")
+    if standstill and capture.why_off and not any(each.threads for each in standstill.processes):
+        results.notes.append(f"The capture has no Python stacks: {capture.why_off}.")
+    return results
+
+
+def _alarm(text: str, kb: KnowledgeBase) -> tuple[Results, Report] | None:
     log = diagnose_text(text, kb, from_tvm=True)
     findings = filter(measures_nothing, build_report(log, kb).findings)
-    return next(((finding, log.surroundings) for finding in findings), None)
+    note = "The job is still running, and its trials are failing. Ctrl-C stops it."
+    return next(((log, Report(findings=[each], notes=[note])) for each in findings), None)
 
 
 def measures_nothing(finding: Finding) -> bool:
     return NO_RESULTS in (finding.rule, *(symptom.rule for symptom in finding.symptoms))
+
+
+def costs_the_user(finding: Finding) -> bool:
+    """Whether to show it after a job that succeeded. An error in its output was dealt with."""
+    is_warning = finding.severity == "warning" and finding.confidence != "possible"
+    return is_warning or measures_nothing(finding)
 
 
 def was_stopped(status: int | None) -> bool:
@@ -132,7 +229,10 @@ def was_stopped(status: int | None) -> bool:
     return status == _WINDOWS_CTRL_C or any(status in (-n, 128 + n) for n in stops)
 
 
-def describe_exit(status: int) -> str:
+def describe_exit(ended: Ended) -> str:
+    status = ended.status
+    if ended.timed_out:
+        return f"tvmdoctor ended the command, which had run for {ended.timed_out.seconds:g} s."
     if status >= 0:
         crash = death_notice(status)
         return f"The command {f'crashed: {crash}' if crash else f'exited with status {status}'}."

@@ -72,6 +72,19 @@ __all__ = [
 ]
 
 
+def load_ipython_extension(shell: "Any") -> None:
+    """`%load_ext tvmdoctor` calls this."""
+    import importlib
+
+    importlib.import_module("tvmdoctor.plugins.ipython").load(shell)
+
+
+def unload_ipython_extension(shell: "Any") -> None:
+    import importlib
+
+    importlib.import_module("tvmdoctor.plugins.ipython").unload(shell)
+
+
 def __getattr__(name: str) -> "Any":
     """Import on first use: every command starts by importing this package."""
     import importlib

@@ -9,7 +9,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,11 +19,11 @@ from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError, did_you_mean, file_errors
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
-from tvmdoctor.kb.results import Finding, Results, Unexplained
+from tvmdoctor.kb.results import Results, Unexplained
 from tvmdoctor.render import Report, public_report
 
 if TYPE_CHECKING:
-    from tvmdoctor.checks.job import Transcript
+    from tvmdoctor.checks.job import Ended, Transcript
     from tvmdoctor.checks.probes.questions import Questions
     from tvmdoctor.checks.scripts.install import InstalledTvm
     from tvmdoctor.reproducer.model.examination import Examination
@@ -312,6 +312,9 @@ def run(
     command: Sequence[str],
     *,
     check: bool = True,
+    capture: bool = True,
+    timeout: float | None = None,
+    stall: float | None = None,
     stdout: int = 1,
     kb: Rules = (),
     config: Settings = None,
@@ -319,34 +322,57 @@ def run(
     on_step: OnStep = None,
     on_alarm: Callable[[Report], None] | None = None,
 ) -> RunResult:
-    """Run a command, and explain it if it fails. Exits with the command's status.
+    """Run a command, and explain it if it fails, crashes or hangs. Exits with its status.
 
     The command's output goes to the descriptor `stdout` and to standard error. `on_alarm` is called
-    once if every tuning trial fails. Signals are passed on, so call this from the main thread.
-    A command that cannot start raises OSError.
+    once if every tuning trial fails, and once if the job has been idle for `stall` seconds. After
+    `timeout` seconds the job is ended, and the status is 124. Signals are passed on, so call this
+    from the main thread. A command that cannot start raises OSError.
     """
     from tvmdoctor.checks import job
 
     if isinstance(command, str) or not command:
         raise InputError('give the command as a list of words, like ["python", "tune.py"]')
+    for flag, seconds in (("--timeout", timeout), ("--stall", stall)):
+        if seconds is not None and not 0 < seconds < float("inf"):
+            raise InputError(f"{flag} is a number of seconds above 0")
     project = Project.load(kb, config)
 
-    def alarm(finding: Finding, surroundings: list[str]) -> None:
-        if on_alarm and finding.rule not in project.config.ignore:
-            note = "The job is still running, and its trials are failing. Ctrl-C stops it."
-            report = core.Report(findings=[finding], notes=[note])
-            on_alarm(project.finish(Results(surroundings=surroundings), redact, report))
+    def alarm(results: Results, ranked: core.Report) -> None:
+        report = project.finish(results, redact, ranked)
+        if on_alarm and report.findings:
+            on_alarm(report)
 
     results, report, explain_error = Results(), core.Report(), None
     with job.transcript() as output:
-        status, lost = job.run_watched(project.kb, command, output, alarm, stdout)
+        ended = job.run_watched(
+            project.kb,
+            command,
+            output,
+            alarm,
+            stdout=stdout,
+            with_capture=capture,
+            timeout=timeout,
+            stall=stall,
+        )
         try:
-            results, report = _explain_run(project.kb, command, status, output, check, on_step)
+            results, report = _explain_run(project.kb, command, ended, output, check, on_step)
         except Exception as error:  # No failure of ours may hide the command's status.
             explain_error = error
     notes = [note for note in report.notes if note != NO_ERROR_IN_LOG]
-    report.notes = [job.describe_exit(status), *notes]
-    return RunResult(status, project.finish(results, redact, report), lost, explain_error)
+    report.notes = [job.describe_exit(ended), *notes]
+    finished = project.finish(results, redact, report)
+    return RunResult(ended.status, finished, ended.output_error, explain_error)
+
+
+def explain_described(text: str, facts: Mapping[str, Any]) -> Report:
+    """For the plugins: an exception of another process, as printed and as described there."""
+    from tvmdoctor.checks.job import exception_results
+
+    report = explain(text=text)
+    report.tables += exception_results(facts, text).tables
+    report.notes = [note for note in report.notes if note != NO_ERROR_IN_LOG]
+    return report
 
 
 def snapshot(
@@ -616,8 +642,10 @@ def _explain(
     install: "InstalledTvm | None" = None,
     targets: Sequence[str] = (),
     on_progress: OnProgress = None,
+    live: Results | None = None,
 ) -> tuple[Results, core.Report]:
-    """`captured` holds logs in temporary files, each with the name to show."""
+    """`captured` holds logs in temporary files, each with the name to show. `live` is what `run`
+    saw of the job itself."""
     from tvmdoctor.checks.inputs import examine_inputs
 
     results = examine_inputs(
@@ -630,6 +658,8 @@ def _explain(
         on_progress=on_progress,
         install=install,
     )
+    if live:
+        results.add(live)
     has_unexplained = bool(results.unexplained)
     has_anything = has_unexplained or bool(results.observations)
     if results.files and not has_anything:
@@ -670,7 +700,7 @@ def _add_machine(results: Results, machine: Results) -> None:
 def _explain_run(
     kb: KnowledgeBase,
     command: Sequence[str],
-    status: int,
+    ended: "Ended",
     output: "Transcript",
     check: bool,
     on_step: OnStep,
@@ -679,25 +709,36 @@ def _explain_run(
     from tvmdoctor.checks.probes.questions import Questions
     from tvmdoctor.checks.process.command_line import identify
 
+    status, live = ended.status, job.captured_results(ended, output)
     captured = {output.path: "output"} if output.has_text else {}
+    if hidden := job.hidden_error(ended, output):
+        path = output.path.with_name("exception")
+        path.write_bytes(hidden.encode(errors="replace"))
+        captured[path] = "exception"
     if status == 0 or job.was_stopped(status):
-        results, report = _explain(kb, [], captured)
+        results, report = _explain(kb, [], captured, live=live)
         # Tuning that measured nothing still exits 0.
-        failed = (status and _has_error(report)) or any(map(job.measures_nothing, report.findings))
-        return results, replace(report, unexplained=[]) if failed else core.Report()
+        if not ((status and _has_error(report)) or any(map(job.measures_nothing, report.findings))):
+            crashed = {seen.rule for seen in live.observations}
+            report.findings = [
+                finding
+                for finding in report.findings
+                if status == 0 and (finding.rule in crashed or job.costs_the_user(finding))
+            ]
+        return results, replace(report, unexplained=[]) if report.findings else core.Report()
     python, script = identify(command)
     paths = [script] if script and captured else []
     machine, install = None, None
-    if check and python:
+    if check and python and not ended.timed_out:  # Whoever set a limit wants the answer now.
         machine, install = _examine(kb, Questions(), paths, python, None, None, on_step)
-    results, report = _explain(kb, paths, captured, machine, install)
+    results, report = _explain(kb, paths, captured, machine, install, live=live)
     # A job that needed a missing TVM has said so. Otherwise that is not why it failed.
     missing = (finding for finding in report.findings if finding.rule == "tvm-not-installed")
     if any(not any(line.file for line in finding.evidence) for finding in missing):
-        results, report = _explain(kb, paths, captured)
+        results, report = _explain(kb, paths, captured, live=live)
     report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
     if not (report.unexplained or _has_error(report)):
-        report.unexplained = [Unexplained(file=None, line=None, text=job.describe_exit(status))]
+        report.unexplained = [Unexplained(file=None, line=None, text=job.describe_exit(ended))]
     return results, report
 
 

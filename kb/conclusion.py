@@ -160,6 +160,8 @@ def _is_same_job(cause: Finding, symptom: Finding, kb: KnowledgeBase) -> bool:
     """Two logs that are explained together may come from unrelated runs."""
     if not (cause.origin and symptom.origin) or cause.confidence == "confirmed":
         return True
+    if any(line.file is None for line in [*cause.evidence, *symptom.evidence]):
+        return True  # Seen in the job itself, or on its machine.
     shared = {line.file for line in cause.evidence} & {line.file for line in symptom.evidence}
     return bool(shared) or kb[symptom.rule].area in _AREAS_ACROSS_LOGS
 

@@ -1,6 +1,6 @@
 """Running the user's own command with its output, signals and exit status passed through.
 
-Unlike a probe, it keeps its terminal, its input and its process group, and has no deadline.
+Unlike a probe, it keeps its terminal, its input and its process group.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import psutil
@@ -29,8 +29,16 @@ class ExitStatus(NamedTuple):
     output_error: OSError | None  # Why some of the output could not be written.
 
 
-def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int = 1) -> ExitStatus:
-    """The command's output goes to `stdout`."""
+def run_passing_through(
+    command: Sequence[str],
+    on_output: OnOutput,
+    stdout: int,
+    variables: Mapping[str, str],
+    on_start: Callable[[int], None],
+    on_exit: Callable[[], None],
+) -> ExitStatus:
+    """The command's output goes to `stdout`. `on_start` gets its process id, and may start threads:
+    they inherit the mask that keeps signals for the main thread."""
     # The command gets a closed or full stream as it is, to meet the error that it would meet.
     errors = OutputCopier(2, on_output) if is_writable(2) else None
     output = errors
@@ -41,6 +49,7 @@ def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int
         try:
             process = _start(
                 command,
+                env=_original_environment() | dict(variables),
                 stdout=output.inlet if output else None if stdout == 1 else subprocess.DEVNULL,
                 stderr=errors.inlet if errors else None,
             )
@@ -50,7 +59,9 @@ def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int
         with _blocked_signals():
             for copier in copiers:
                 copier.start()
+            on_start(process.pid)
             _wait(process, next_signal, copiers)
+            on_exit()
     for copier in copiers:
         copier.finish()
     return ExitStatus(
@@ -58,9 +69,9 @@ def run_passing_through(command: Sequence[str], on_output: OnOutput, stdout: int
     )
 
 
-def _start(command: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
+def _start(command: Sequence[str], **given: Any) -> "subprocess.Popen[bytes]":
     # Inherited descriptors serve `<(...)`, `3>file` and make's job server.
-    options: dict[str, Any] = streams | {"env": _original_environment(), "close_fds": False}
+    options: dict[str, Any] = given | {"close_fds": False}
     try:
         return subprocess.Popen(command, **options)
     except OSError as error:

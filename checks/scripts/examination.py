@@ -7,7 +7,7 @@ from pathlib import Path
 from tvmdoctor.checks.scripts import mentions
 from tvmdoctor.checks.scripts.context import Context, Guards
 from tvmdoctor.checks.scripts.install import Answers, InstalledTvm, ask
-from tvmdoctor.checks.scripts.mistakes import modules, names, options, tuning
+from tvmdoctor.checks.scripts.mistakes import modules, names, options, tuning, tvmscript
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.checks.scripts.source import read_source
 from tvmdoctor.kb import api_history, moved_apis
@@ -31,6 +31,7 @@ CHECKS = (
     tuning.graph_log_appended,
     tuning.lines_of_logged_causes,
     tuning.missing_main_guard,
+    tvmscript.reduction_without_init,
 )
 _NAMES_TVM = r"\b(tvm|topi|nnvm|vta)\b"
 

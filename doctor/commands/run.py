@@ -22,10 +22,14 @@ _OUTPUT_LOST = 2
     api.run,
     command=argument(list[str], "-- COMMAND...", "The command to run."),
     no_check=option(bool, "--no-check", None, "After a failure, do not examine the interpreter."),
+    no_capture=option(bool, "--no-capture", None, "Put nothing into the job's Python processes."),
+    timeout=option(float | None, "--timeout", "SECONDS", "Then explain, end the job, exit 124."),
+    stall=option(float | None, "--stall", "SECONDS", "Warn if the job is idle for this long."),
 )
 def command(
     call: Call,
     no_check: bool = False,
+    no_capture: bool = False,
     format: str = "text",
     fail_on: FailOn | None = None,
     verbose: bool = False,
@@ -39,7 +43,9 @@ def command(
     try:
         # In a machine format, standard output holds the document and nothing else.
         stdout = 1 if format == "text" else 2
-        status, report, lost, problem = call(check=not no_check, stdout=stdout, on_alarm=alarm)
+        status, report, lost, problem = call(
+            check=not no_check, capture=not no_capture, stdout=stdout, on_alarm=alarm
+        )
     except OSError as error:
         _say(f"{call.arguments['command'][0]}: {error.strerror}")
         missing = isinstance(error, FileNotFoundError)

@@ -4,7 +4,7 @@ import functools
 import importlib
 import io
 import json
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
@@ -51,6 +51,14 @@ class Report(results.Report, kw_only=True, dict=True):
     def to_json(self, *, verbose: bool = False, redact: bool = False) -> str:
         """What the command prints with --format json. It is complete with or without `verbose`."""
         return self._render(Presentation("json", verbose=verbose), redact)
+
+    def _repr_markdown_(self) -> str:
+        """How a notebook shows it."""
+        return self._render(Presentation("markdown"), redact=False)
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """How IPython shows it in a terminal."""
+        printer.text(self.to_text())
 
     def _render(self, presentation: Presentation, redact: bool) -> str:
         stream = io.StringIO()

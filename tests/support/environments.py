@@ -52,6 +52,10 @@ RECIPES = {
         MODERN_PYTHONS,
         ("--no-deps", "tilelang==0.1.8", "cloudpickle", "psutil", "tqdm", "z3-solver==4.15.4.0"),
     ),
+    "plugins": (
+        MODERN_PYTHONS,
+        (TVM_0_27, "apache-tvm-ffi==0.1.14.post1", "ipykernel", "pytest", "pytest-xdist"),
+    ),
     "no-tvm": (MODERN_PYTHONS, ()),
 }
 ERAS = ("0.9", "0.25", "0.27")

@@ -1,0 +1,139 @@
+"""What `run` leaves in each Python process of a job: faulthandler, and one call at exit.
+
+Both write to a socket of `run`. Nothing here runs while the job computes, wraps a function of the
+job, or stays in sys.modules. Annotations are strings, because `typing` would be one more import.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+DESCRIPTOR = 1000  # Far above the job's own, which so keep their numbers.
+STACK_SIGNAL = "SIGURG"  # A process without this hook ignores it.
+EXCEPTION = b"\0exception "  # Starts a message that is not faulthandler's.
+MOST_BYTES = 60000
+
+
+def start(address: str) -> None:
+    if os.stat(os.path.dirname(address)).st_uid != os.getuid():
+        return  # `run` has ended, and the name is now someone else's.
+    if os.path.lexists("/proc/self/fd/%d" % DESCRIPTOR):
+        return
+    faulthandler = _import_unseen("faulthandler")
+    # With so small a buffer, a crashing process waits in its dump until `run` has looked at it.
+    channel = _connect(address, 1)
+    try:
+        os.dup2(channel.fileno(), DESCRIPTOR, inheritable=False)
+    finally:
+        channel.close()
+    signals = _import_unseen("_signal")
+    faulthandler.register(getattr(signals, STACK_SIGNAL), DESCRIPTOR)
+    sys.meta_path.insert(0, ImportWatcher(address, faulthandler, signals.SIGSEGV))
+
+
+def _import_unseen(name: str) -> "Any":
+    before = set(sys.modules)
+    module = __import__(name)
+    for added in set(sys.modules) - before:
+        del sys.modules[added]
+    return module
+
+
+def _connect(address: str, buffer_size: int) -> "Any":
+    sockets = _import_unseen("_socket")
+    channel = sockets.socket(sockets.AF_UNIX, sockets.SOCK_DGRAM)
+    try:
+        channel.setsockopt(sockets.SOL_SOCKET, sockets.SO_SNDBUF, buffer_size)
+        channel.connect(address)
+    except OSError:
+        channel.close()  # Left to the collector, it could print a warning.
+        raise
+    return channel
+
+
+class DumpFile:
+    """Only faulthandler holds this, so it is freed when the job sets up faulthandler itself."""
+
+    def __init__(self, watcher: "ImportWatcher") -> None:
+        self._watcher = watcher
+
+    def fileno(self) -> int:
+        return DESCRIPTOR
+
+    def __del__(self) -> None:
+        self._watcher.owns_faulthandler = False
+
+
+class ImportWatcher:
+    """A finder that finds nothing. Wrapping an import would add a frame to its tracebacks."""
+
+    def __init__(self, address: str, faulthandler: "Any", segfault: int) -> None:
+        self._address, self._faulthandler, self._segfault = address, faulthandler, segfault
+        self._libc = None  # type: Any
+        self._handler = b""
+        self._has_exit_call = self.owns_faulthandler = False
+        if not faulthandler.is_enabled():
+            self._enable()
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        if name.startswith(("tvm.", "tvm_ffi.")):
+            try:
+                if not self._has_exit_call and "atexit" in sys.modules:
+                    self._has_exit_call = True
+                    sys.modules["atexit"].register(self._send_exception)
+                if self.owns_faulthandler and "ctypes" in sys.modules:
+                    self._get_ahead_of_tvm(sys.modules["ctypes"])
+            except Exception:
+                pass
+
+    def find_module(self, name: str, path: "Any" = None) -> None:
+        """For older code that walks sys.meta_path itself."""
+
+    def _enable(self) -> None:
+        self._faulthandler.enable(DumpFile(self))
+        self.owns_faulthandler = True
+
+    def _get_ahead_of_tvm(self, ctypes: "Any") -> None:
+        """TVM's library replaces the SIGSEGV handler as it loads. Have ours run first, then its."""
+        libc = self._libc = self._libc or ctypes.CDLL(None)
+        action, pointer = (ctypes.c_void_p * 64)(), ctypes.sizeof(ctypes.c_void_p)
+        libc.sigaction(self._segfault, None, action)  # The handler comes first, then the mask.
+        if bytes(action)[:pointer] == self._handler:
+            return
+        self._handler = bytes(action)[:pointer]
+        library = (ctypes.c_char_p * 4)()
+        if not libc.dladdr(ctypes.c_void_p(action[0]), library):
+            return
+        if b"tvm" not in os.path.basename(library[0]):
+            return  # Others, such as a JVM, use the signal for their own ends.
+        self._faulthandler.disable()
+        libc.sigaction(self._segfault, action, None)
+        self._enable()
+        # Blocked until faulthandler has returned, the signal reaches TVM's handler at the place of
+        # the fault. So TVM prints the backtrace that it would have printed.
+        libc.sigaction(self._segfault, None, action)
+        libc.sigaddset(ctypes.byref(action, pointer), self._segfault)
+        libc.sigaction(self._segfault, action, None)
+
+    def _send_exception(self) -> None:
+        """Python keeps an uncaught exception, so sys.excepthook can stay as it is."""
+        try:
+            error = getattr(sys, "last_value", None)
+            if not isinstance(error, Exception):
+                return
+            path = os.path.join(os.path.dirname(__file__), "exception.py")
+            module = {"__name__": "tvmdoctor_exception"}  # type: Any
+            with open(path, "rb") as file:
+                exec(compile(file.read(), path, "exec"), module)
+            message = EXCEPTION + ascii(module["describe"](error)).encode()
+            channel = _connect(self._address, 2 * MOST_BYTES)
+            try:
+                channel.settimeout(5)
+                channel.send(message[:MOST_BYTES])
+            finally:
+                channel.close()
+        except Exception:
+            pass
