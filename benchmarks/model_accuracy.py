@@ -25,11 +25,11 @@ def main() -> int:
     cases = models.conformance_cases()
     with tempfile.TemporaryDirectory() as scratch, models.Examiner(options.python) as examine:
         folders = {name: Path(scratch, name) for name in cases}
-        for name, folder in folders.items():
-            models.write_case(cases[name], folder)
         if options.table:
             steps = dict(line.split("\t") for line in options.table.read_text().splitlines()[1:])
         else:
+            for name, folder in folders.items():
+                models.write_case(cases[name], folder)
             found = models.plain_steps(options.python, list(folders.values()))
             steps = dict(zip(cases, found, strict=True))
         names = random.Random(0).sample(sorted(steps), len(steps))
@@ -42,6 +42,7 @@ def main() -> int:
                 print(name, error)
                 return None
 
+        assert set(names) <= set(cases)
         agreed = exact = 0
         for name in names[: options.cases]:
             report = run(name)
@@ -50,6 +51,8 @@ def main() -> int:
             rules = [finding.rule for finding in report.findings] if report else []
             if report and (ours != steps[name] or "model-references-differ" in rules):
                 print(name, "expected:", steps[name], "ours:", ours, *rules, flush=True)
+        total = len(names[: options.cases])
+        print(f"The first failing step agrees in {agreed} of {total}.", flush=True)
         failing = [n for n in names if steps[n] != "none" and len(cases[n].model.graph.node) == 1]
         for seed, name in enumerate(failing[: options.planted]):
             report = run(name, seed)
@@ -58,8 +61,6 @@ def main() -> int:
             if report and list(named) != ["planted_0"]:
                 rules = [finding.rule for finding in report.findings]
                 print(name, "planted, fails at", steps[name], "named:", named, *rules, flush=True)
-    total = len(names[: options.cases])
-    print(f"The first failing step agrees in {agreed} of {total}.")
     print(f"Exactly the planted node is named in {exact} of {options.planted}.")
     return int(agreed < 0.98 * total or exact < 0.95 * options.planted)
 

@@ -89,10 +89,7 @@ def conformance_cases():
         case.name: case
         for case in cases
         if "_expanded" not in case.name
-        and all(
-            e.type.HasField("tensor_type")
-            for e in (*case.model.graph.input, *case.model.graph.output)
-        )
+        and not any(isinstance(v, list) or v is None for part in case.data_sets[0] for v in part)
     }
 
 

@@ -131,8 +131,13 @@ def after_random(model: Any, nodes: Iterable[Any], known: Any) -> Set[str]:
     return tainted
 
 
+def _tensor_type(info: Any) -> Any:
+    is_optional = info.type.WhichOneof("value") == "optional_type"
+    return (info.type.optional_type.elem_type if is_optional else info.type).tensor_type
+
+
 def dims_of(info: Any) -> Optional[List[Any]]:
-    tensor = info.type.tensor_type
+    tensor = _tensor_type(info)
     if not tensor.HasField("shape"):
         return None
     return [
@@ -148,7 +153,7 @@ def is_fixed(dims: Optional[List[Any]]) -> bool:
 
 
 def dtype_of(info: Any) -> Any:
-    code = info.type.tensor_type.elem_type
+    code = _tensor_type(info).elem_type
     if hasattr(helper, "tensor_dtype_to_np_dtype"):
         return np.dtype(helper.tensor_dtype_to_np_dtype(code))
     return np.dtype(onnx.mapping.TENSOR_TYPE_TO_NP_TYPE[code])
@@ -181,7 +186,7 @@ def describe_inputs(model: Any) -> List[Input]:
     for graph in graphs(model.graph):
         sizes.update({name: list(each.dims) for name, each in constants_of(graph).items()})
     for each in real_inputs(model.graph):
-        if not each.type.tensor_type.elem_type:
+        if not _tensor_type(each).elem_type:
             raise BadInput("its input {} is not a tensor, and TVM takes no other".format(each.name))
         names, limits, value = {each.name}, [], None
         for node in nodes if "int" in dtype_of(each).name else ():
