@@ -275,6 +275,9 @@ def model(
     inputs: AnyPath | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    speed: bool = False,
+    budget: float | None = None,
+    records: AnyPath | None = None,
     save: AnyPath | None = None,
     timeout: float | None = None,
     tracker: str | None = None,
@@ -298,9 +301,11 @@ def model(
     if folder:
         saving.check_folder(folder)
     tolerance = {name: each for name, each in (("rtol", rtol), ("atol", atol)) if each is not None}
+    options = {"tolerance": tolerance, "speed": speed, "records": _path(records)}
+    options |= {} if budget is None else {"budget": budget}
     questions = project.ask(targets, (), tracker, rpc, key)
     with _examine_model(
-        project.kb, file, python, questions, shapes, inputs, tolerance, timeout, on_step
+        project.kb, file, python, questions, shapes, inputs, options, timeout, on_step
     ) as (examination, results):
         if folder:
             hide = redact_data if redact else lambda data: data
@@ -595,7 +600,7 @@ def _examine_model(
     questions: "Questions",
     shapes: Sequence[str] | Mapping[str, Sequence[int]],
     inputs: AnyPath | None,
-    tolerance: dict[str, float],
+    options: Mapping[str, Any],
     timeout: float | None,
     on_step: OnStep,
 ) -> Iterator[tuple["Examination", Results]]:
@@ -614,11 +619,11 @@ def _examine_model(
         python=interpreter.path,
         shapes=parse_shapes(shapes),
         inputs=_path(inputs),
-        tolerance=tolerance,
         timeout=timeout or DEFAULT_TIMEOUT,
         tracker=addresses["tracker"],
         server=addresses["server"],
         key=questions.key or "",
+        **options,
     )
     check = functools.cache(lambda: _examine(kb, questions, [], python, None, None, on_step)[0])
     with examine_model(request, questions.targets or [parse_target("llvm")], on_step) as examined:

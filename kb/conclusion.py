@@ -57,6 +57,7 @@ def build_report(results: Results, kb: KnowledgeBase) -> Report:
         steps=list(results.steps),
         tables=list(results.tables),
         notes=list(results.notes),
+        speed=results.speed,
     )
 
 

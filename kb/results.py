@@ -139,6 +139,14 @@ class Table(Struct, kw_only=True):
     verbose: bool = False  # Text output shows it only with --verbose.
 
 
+class Speed(Struct, frozen=True):
+    """Milliseconds for one run of a model. A time that was not measured is None."""
+
+    tvm_ms: float
+    reference_ms: float | None
+    remedy_ms: float | None
+
+
 class Quotation(NamedTuple):
     """An error as it was printed, for a bug report."""
 
@@ -172,6 +180,7 @@ class Results(Struct, kw_only=True):
     quotations: list[Quotation] = []
     surroundings: list[str] = []  # The quoted lines in full, for redaction to learn from.
     groups: list["Results"] = []  # See `add_apart`.
+    speed: Speed | None = None  # On the first target that was timed.
 
     def add(self, other: "Results") -> None:
         """Take in more results about the same TVM."""
@@ -199,6 +208,7 @@ class Results(Struct, kw_only=True):
         self.quotations += other.quotations
         self.surroundings += other.surroundings
         self.groups += other.groups
+        self.speed = self.speed or other.speed
 
 
 class Report(Struct, kw_only=True):
@@ -211,3 +221,4 @@ class Report(Struct, kw_only=True):
     tables: list[Table] = []
     notes: list[str] = []  # What was examined, what was written, limits that were reached.
     ignored: list[Ignored] = []
+    speed: Speed | None = None

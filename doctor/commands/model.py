@@ -20,6 +20,9 @@ _TIMEOUT = "The limit for it all. A step that is silent for a quarter of it hang
     file=argument(Path, "FILE", _FILE),
     rtol=option(float | None, "--rtol", "R", "Relative tolerance. Default: 0.001 for float32."),
     atol=option(float | None, "--atol", "A", "Absolute tolerance. Default: 0.0001 for float32."),
+    speed=option(bool, "--speed", None, "Time it by kernel, and try to make it faster."),
+    budget=option(float | None, "--budget", "SECONDS", "The time for faster builds. Default: 90."),
+    records=option(Path | None, "--records", "PATH", "Your MetaSchedule database or AutoTVM log."),
     save=option(Path | None, "--save", "DIR", "Write each fault's smallest model, and the fix."),
     timeout=option(float | None, "--timeout", "SECONDS", _TIMEOUT),
 )

@@ -17,6 +17,7 @@ from tvmdoctor.reproducer.model.lab import STEPS, Data, Lab, OutOfTime, SetupFai
 from tvmdoctor.reproducer.model.locate import Locator
 from tvmdoctor.reproducer.model.remedies import Remedy, RemedySearch
 from tvmdoctor.reproducer.model.request import Request
+from tvmdoctor.reproducer.model.speed import SpeedSearch
 
 
 class TargetRun(Struct, kw_only=True):
@@ -31,6 +32,7 @@ class TargetRun(Struct, kw_only=True):
     tried: list[str] | None = None  # The remedies that failed, once all were tried.
     random: list[Node] = []
     untried: int = 0
+    speed: SpeedSearch | None = None
 
     @property
     def blamed(self) -> list[Fault]:
@@ -70,12 +72,13 @@ class Examination:
             lab.label = (run.target.tag or run.target.kind) if len(self.runs) > 1 else ""
             try:
                 self._examine(run, first or self._describe(run))
+                self._examine_speed(run)
             except SetupFails as failure:
                 run.broken_setup = failure.reply
             first = None
 
     def _describe(self, run: TargetRun) -> Reply:
-        return self.lab.describe_target([run.target.text, run.target.as_config()])
+        return self.lab.ask_tvm("describe", spellings=[run.target.text, run.target.as_config()])
 
     def _read_model(self) -> None:
         request, lab = self.request, self.lab
@@ -117,7 +120,7 @@ class Examination:
         run.setup = lab.setup = described.value
         if self.request.is_remote:
             self._run_control("compare", limit=min(30, lab.stall_limit))
-        run.whole = whole = lab.trial(piece, "the whole model")
+        run.whole = whole = lab.trial(piece, "the whole model", {"timed": self.request.speed})
         has_reference = bool(self.reference["engine"] or self.reference["lacking"])
         is_checked = self.reference["is_whole"] or whole.step != "compare" or not has_reference
         if whole.passed and is_checked:
@@ -142,6 +145,13 @@ class Examination:
             search = RemedySearch(lab, piece, run.blamed)
             run.remedy = search.find()
             run.tried = list(dict.fromkeys(search.tried))
+
+    def _examine_speed(self, run: TargetRun) -> None:
+        """Of the model as given or, if that fails, with its remedy."""
+        trial = run.remedy.trial if run.remedy else None if run.blamed else run.whole
+        if self.request.speed and trial and trial.reply.step == "compare":
+            run.speed = SpeedSearch(self.lab, run.target, trial, run.remedy)
+            run.speed.run()
 
     def _run_control(self, last_step: str, limit: float | None = None) -> None:
         """If a model of one Add fails no later than the user's, no node is to blame."""

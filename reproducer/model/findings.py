@@ -24,6 +24,7 @@ from tvmdoctor.kb.results import (
 from tvmdoctor.reproducer.model.examination import Examination, TargetRun
 from tvmdoctor.reproducer.model.faults import Fault
 from tvmdoctor.reproducer.model.lab import STEPS
+from tvmdoctor.reproducer.model.speed_findings import describe_times, speed_results
 
 _NAMED = 3  # Nodes in a line of evidence. `nodes` has them all.
 
@@ -94,10 +95,23 @@ def _results_of_run(
         fault = Fault(rule=whole.rule, nodes=[], trial=whole)
         fault.confidence = "possible" if whole.rule == "model-hangs" or whole.wrong else "confirmed"
         results.observations.append(_fault(examination, run, fault, kb))
+    if request.speed:
+        results.add(_speed(examination, run))
     if run.untried:
         results.notes.append(f"{counted(run.untried, 'node')} could not be tried alone.")
     if setup and not isinstance(setup["target"], str):
         results.notes.append(f"This TVM takes the target only as {run.target.as_json()}.")
+    return results
+
+
+def _speed(examination: Examination, run: TargetRun) -> Results:
+    step = Step(name="speed", target=run.target.text, status="skipped")
+    if not (run.speed and run.speed.machine and run.speed.given.timing):
+        return Results(steps=[replace(step, detail="needs a build that runs and matches")])
+    engine = "PyTorch" if examination.request.is_torch else "onnxruntime"
+    results = speed_results(run.speed, examination.request, engine)
+    detail = describe_times(run.speed, engine) + ", after the remedy above" * bool(run.remedy)
+    results.steps.append(replace(step, status="passed", detail=detail))
     return results
 
 

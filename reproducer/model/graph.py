@@ -15,6 +15,7 @@ class GraphNode(Struct, kw_only=True):
     op: str
     inputs: list[str]
     outputs: list[str]
+    shapes: list[list[int]] = []  # Of its inputs, then of its first output.
     is_random: bool = False
     is_unknown: bool = False  # No reference has its operator.
     is_refused: bool = False  # The reference rejects its inputs, as in a branch that is not taken.

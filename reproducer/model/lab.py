@@ -169,15 +169,14 @@ class Lab:
         """Ask about the model. None if the answer cannot be had."""
         return self.request_reply(function, **arguments).value
 
-    def describe_target(self, spellings: list[Any]) -> Reply:
-        arguments = {"spellings": spellings}
-        return self._call(self._tvm, "describe", arguments, isolated=True, quiet_timeout=120)
+    def ask_tvm(self, function: str, **arguments: Any) -> Reply:
+        return self._call(self._tvm, function, arguments, isolated=True, quiet_timeout=120)
 
     def trial(
         self,
         piece: Data,
         doing: str,
-        passes: Data | None = None,
+        recipe: Data | None = None,
         limit: float | None = None,
         epsilons: int = 0,
     ) -> Trial:
@@ -195,7 +194,7 @@ class Lab:
             "key": self.request.key,
             "seconds": int(3 * limit) + 5,
         }
-        arguments = {"piece": piece, "setup": self.setup, "passes": passes or {}, "remote": remote}
+        arguments = {"piece": piece, "setup": self.setup, "recipe": recipe or {}, "remote": remote}
         arguments["tolerance"] = self.request.tolerance | {"epsilons": epsilons}
         options = {"isolated": True, "quiet_timeout": limit, "on_message": watch}
         reply = self._call(self._tvm, "trial", arguments, **options)

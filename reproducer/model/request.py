@@ -13,6 +13,7 @@ Address = tuple[str, int]
 Shapes = Sequence[str] | Mapping[str, Sequence[int]]
 SUFFIXES = (".onnx", ".pt2")
 DEFAULT_TIMEOUT = 1200.0
+DEFAULT_BUDGET = 90.0
 _EXPORT_FROM_TORCH = "save it with torch.export.save(torch.export.export(model, args), 'model.pt2')"
 _OTHER_FORMATS = dict.fromkeys((".pt", ".pth", ".bin", ".safetensors"), _EXPORT_FROM_TORCH)
 
@@ -27,6 +28,9 @@ class Request(Struct, kw_only=True, frozen=True):
     tracker: Address | None = None
     server: Address | None = None
     key: str = ""
+    speed: bool = False
+    budget: float = DEFAULT_BUDGET
+    records: Path | None = None
     tries_remedies: bool = True
 
     def __post_init__(self) -> None:
@@ -35,6 +39,12 @@ class Request(Struct, kw_only=True, frozen=True):
         if self.path.suffix.lower() not in SUFFIXES:
             advice = _OTHER_FORMATS.get(self.path.suffix.lower(), "convert it to one of them")
             raise InputError(f"{self.path}: a model is an .onnx or .pt2 file; {advice}")
+        if not self.speed and (self.records or self.budget != DEFAULT_BUDGET):
+            raise InputError("--records and --budget go with --speed")
+        if not (math.isfinite(self.budget) and self.budget >= 0):
+            raise InputError("--budget is a number of seconds, 0 or more")
+        if self.records and not self.records.exists():
+            raise InputError(f"{self.records}: No such file or directory")
         for name, value in self.tolerance.items():
             if not (math.isfinite(value) and value >= 0):
                 raise InputError(f"--{name} is a number, 0 or more")

@@ -12,11 +12,11 @@ from ....checks.child.channel import Data
 from . import onnx_graph as graph
 from .compare import add_noise, differences, noise_explains
 from .inputs import BadInput, choices, is_finite, rows
-from .onnx_reference import Stepper, installed, lacks_operator, prepare
+from .onnx_reference import Stepper, installed, lacks_operator, prepare, time_reference
 from .onnx_rewrites import rewrite, share, vary
 from .pieces import Arrays, Values, flatten, make_piece, read
 
-__all__ = ["rewrite", "share", "vary"]
+__all__ = ["rewrite", "share", "time_reference", "vary"]
 
 
 def load(path: str) -> str:
@@ -118,6 +118,13 @@ def trace(piece: Data, engines: List[str]) -> Data:
     refused = {graph.writes(node)[0] for node, _ in stepper.errors}
     static, nodes, tensors = set(graph.weights_of(model.graph)), [], set(piece["sizes"])
     tensors.update(static)
+    shapes = {name: list(each.dims) for name, each in graph.weights_of(model.graph).items()}
+
+    def shape_of(name: str) -> List[int]:
+        if name not in shapes:
+            shapes[name] = list(getattr(values[name], "shape", ())) if name in values else []
+        return shapes[name]
+
     for node in model.graph.node:
         inputs, outputs = graph.reads(node), graph.writes(node)
         is_random = graph.is_random(node, model, values)
@@ -129,6 +136,7 @@ def trace(piece: Data, engines: List[str]) -> Data:
             dict(
                 _named(node),
                 inputs=inputs,
+                shapes=[shape_of(name) for name in inputs + outputs[:1]],
                 outputs=outputs,
                 is_random=is_random,
                 is_refused=not refused.isdisjoint(outputs),

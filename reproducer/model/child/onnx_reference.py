@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, List, Optional, Sequence, Set
 import numpy as np
 import onnx
 
+from ....checks.child.channel import Data
 from .compare import add_noise
 from .inputs import Input, invent
 from .onnx_graph import (
@@ -23,7 +24,8 @@ from .onnx_graph import (
     weights_of,
     writes,
 )
-from .pieces import Arrays
+from .pieces import Arrays, read
+from .timing import measure
 
 ENGINES = ("onnxruntime", "onnx.reference")
 Run = Callable[[Arrays], Arrays]
@@ -36,6 +38,18 @@ _NODES_AT_ONCE = 32
 
 def installed(engines: Sequence[str]) -> List[str]:
     return [engine for engine in engines if importlib.util.find_spec(engine)]
+
+
+def time_reference(piece: Data, threads: int) -> List[float]:
+    """As users run it: with all its optimizations."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(piece["model"], options, ["CPUExecutionProvider"])
+    inputs = read(piece, "inputs")
+    session.run(None, inputs)
+    return measure(lambda: session.run(None, inputs))
 
 
 def onnxruntime_options() -> Any:

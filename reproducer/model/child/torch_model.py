@@ -15,6 +15,7 @@ from ....checks.child.channel import Data
 from .compare import add_noise, noise_explains
 from .inputs import BadInput, Choice, Input, choices, rows
 from .pieces import Arrays, Values, flatten, is_exotic, is_float, make_piece, new_stem, read
+from .timing import measure
 
 _SHAPE_OPERATORS = ("aten.sym_size", "aten.sym_numel", "aten.sym_stride")
 
@@ -177,7 +178,7 @@ def trace(piece: Data, engines: List[str]) -> Data:
     program, values, inputs = _program(piece["model"]), Values(piece), read(piece, "inputs")
     values.update(inputs)
     _run(program, inputs, values)
-    calls, nodes = _calls(program), []
+    calls, nodes, weights = _calls(program), [], _weights(program)
     static = {node.name for node in program.graph.nodes} - set(inputs) - {n.name for n in calls}
     tensors = static | set(inputs)
     for node in calls:
@@ -187,13 +188,15 @@ def trace(piece: Data, engines: List[str]) -> Data:
             static.add(node.name)
         if isinstance(values[node.name], np.ndarray):
             tensors.add(node.name)
+        known = (weights[n] if n in weights else values[n] if n in values else 0 for n in reads)
+        shapes = [list(getattr(each, "shape", ())) for each in (*known, values[node.name])]
         described = {
             "name": node.name,
             "op": _operator(node),
             "inputs": reads,
             "outputs": [node.name],
         }
-        nodes.append(dict(described, is_random=_is_random(node)))
+        nodes.append(dict(described, is_random=_is_random(node), shapes=shapes))
     return {
         "nodes": nodes,
         "outputs": piece["outputs"],
@@ -342,6 +345,14 @@ def is_sensitive(piece: Data, outputs: List[str], engines: List[str]) -> bool:
         return flatten(dict(zip(piece["outputs"], results.values())))
 
     return noise_explains(piece, outputs, run)
+
+
+def time_reference(piece: Data, threads: int) -> List[float]:
+    torch.set_num_threads(threads)
+    module, inputs = _flat_module(piece), list(map(_to_torch, read(piece, "inputs").values()))
+    with torch.no_grad():
+        module(*inputs)
+        return measure(lambda: module(*inputs))
 
 
 def control() -> Data:

@@ -5,11 +5,13 @@ import importlib
 import os
 import re
 import traceback
-from typing import Any, Callable, Iterator, List, Optional
+from typing import Any, Iterator, List, Optional
 
 from ....checks.child import eras
 from ....checks.child.channel import Data, announce, send, show_stack_at_crash
 from ....checks.child.machines import find_cross_compiler, is_foreign
+from . import timing
+from .builders import builder_for
 
 _UNSUPPORTED = re.compile(r"(?:not supported for frontend ONNX:|Unsupported function types) (.*)")
 
@@ -60,36 +62,83 @@ def describe(spellings: List[Any]) -> Data:
     }
 
 
-def trial(piece: Data, setup: Data, passes: Data, tolerance: Data, remote: Optional[Data]) -> Data:
-    """`setup` is from `describe`. `passes` may name passes to "add", and to "skip"."""
+def trial(piece: Data, setup: Data, recipe: Data, tolerance: Data, remote: Optional[Data]) -> Data:
+    """`setup` is from `describe`. builders.py reads `recipe`."""
     from .compare import differences
     from .pieces import flatten, read, save_arrays
 
     show_stack_at_crash()
-    tvm, is_torch = eras.tvm_module(""), _is_torch(piece)
-    runner = _Relay() if setup["has_relay"] and not is_torch else _Relax()
+    builder = builder_for(piece, setup, recipe)
     with _telling_where():
         announce("import")
-        runner.import_model(piece, passes)
+        builder.import_model()
         announce("compile")
-        target = eras.make_target(setup["target"])
-        watcher = _watch_passes(tvm, passes.get("skip", []))
-        runner.compile(target, passes.get("add", []), watcher)
+        target = eras.make_target(recipe.get("target", setup["target"]))
+        builder.compile(target, _watch_passes(recipe.get("skip", [])))
         if setup["lacks"] and not remote:
             return {}
-        with _loaded(runner.library(), setup, remote) as (library, device):
+        with _loaded(builder.library, setup, remote) as (library, device):
             announce("run")
             inputs = read(piece, "inputs")
             tensors = [eras.to_device(inputs[name], device) for name in piece["sizes"]]
-            results = _to_numpy(runner.run(library, device, tensors, bool(remote)))
+            run = builder.load(library, device, tensors)
+            results = _to_numpy(run())
+            if recipe.get("timed"):
+                _time(builder, run, device, bool(remote))
     announce("compare")
-    if len(piece["outputs"]) == 1 and not (runner.always_tuple and len(results) == 1):
+    if len(piece["outputs"]) == 1 and not (builder.always_tuple and len(results) == 1):
         results = [results]
     actual = flatten(dict(zip(piece["outputs"], results)))
     wrong = differences(actual, read(piece, "expected"), tolerance)
     if wrong:
         save_arrays(piece["stem"] + ".actual.npz", actual)
     return {"wrong": wrong, "compared": len(read(piece, "expected"))}
+
+
+def _time(builder: Any, run: Any, device: Any, is_remote: bool) -> None:
+    if is_remote:
+        send(times=[1000 * seconds for seconds in builder.remote_timer(device).results])
+        return
+    send(times=timing.measure(lambda: (run(), device.sync())))
+    with contextlib.suppress(Exception):  # The whole's time stands without it.
+        send(kernels=builder.profile(device, run))
+
+
+def describe_machine() -> Data:
+    """What bears on speed. It starts TVM's thread pool, so call it in a fork."""
+    tvm = eras.tvm_module("")
+    threads, cpu = map(eras.global_function, ("runtime.NumThreads", "target.llvm_get_system_cpu"))
+    build_type = ""
+    with contextlib.suppress(OSError, StopIteration):
+        with open("/proc/self/maps") as maps:
+            library = next(
+                line.split(None, 5)[5] for line in maps if re.search("libtvm(?!_ffi)", line)
+            )
+        folder = os.path.dirname(library)
+        caches = (os.path.join(at, "CMakeCache.txt") for at in (folder, os.path.dirname(folder)))
+        with open(next(filter(os.path.exists, caches))) as cache:
+            build_type = "".join(re.findall(r"CMAKE_BUILD_TYPE:\w+=(\w*)", cache.read()))
+    return {
+        "threads": int(threads() if threads else os.environ.get("TVM_NUM_THREADS", 0))
+        or max(1, (os.cpu_count() or 1) // 2),
+        "cpu": str(cpu()) if cpu else "",
+        "is_debug": build_type.lower() == "debug",
+    }
+
+
+def tune(
+    piece: Data, setup: Data, recipe: Data, hot: List[str], folder: str, seconds: float
+) -> Data:
+    from . import tuning
+    from .tiling import tile_kernels
+
+    builder = builder_for(piece, setup, {"fuse": recipe.get("fuse"), "add": ["LegalizeOps"]})
+    builder.import_model()
+    target = eras.make_target(recipe["target"])
+    with target:
+        module = builder.prepare()
+    tiled = tile_kernels(module) if setup["device"] == "cpu" else None
+    return tuning.tune(module, tiled, target, eras.device_of(setup["device"]), hot, folder, seconds)
 
 
 @contextlib.contextmanager
@@ -113,9 +162,9 @@ def _telling_where() -> Iterator[None]:
         raise
 
 
-def _watch_passes(tvm: Any, skipped: List[str]) -> Any:
+def _watch_passes(skipped: List[str]) -> Any:
     """Each pass is named before it runs, in case it never returns."""
-    running = [""]
+    tvm, running = eras.tvm_module(""), [""]
 
     @tvm.ir.instrument.pass_instrument
     class Watcher:
@@ -169,86 +218,3 @@ def _to_numpy(result: Any) -> Any:
     if result is None or isinstance(result, (int, float)):
         return result
     return [_to_numpy(each) for each in result]
-
-
-def _is_torch(piece: Data) -> bool:
-    return bool(piece["model"].lower().endswith(".pt2"))
-
-
-def _shapes(piece: Data) -> Optional[Data]:
-    return piece.get("shapes") or None
-
-
-class _Relax:
-    always_tuple = False
-
-    def import_model(self, piece: Data, passes: Data) -> None:
-        if _is_torch(piece):
-            import torch
-
-            options = {"run_ep_decomposition": False} if passes.get("keep_operators") else {}
-            importer = eras.tvm_module("relax.frontend.torch").from_exported_program
-            self._module = importer(torch.export.load(piece["model"]), **options)
-            self.always_tuple = True
-        else:
-            import onnx
-
-            importer = eras.tvm_module("relax.frontend.onnx").from_onnx
-            self._module = importer(onnx.load(piece["model"]), _shapes(piece))
-
-    def compile(self, target: Any, added: List[str], watcher: Any) -> None:
-        tvm, relax = eras.tvm_module(""), eras.tvm_module("relax")
-        with target, tvm.transform.PassContext(instruments=[watcher]):
-            for name in ["DecomposeOpsForInference", *added]:
-                self._module = getattr(relax.transform, name)()(self._module)
-            self._built = getattr(tvm, "compile", relax.build)(self._module, target)
-        del self._module
-
-    def library(self) -> Any:
-        return self._built
-
-    def run(self, library: Any, device: Any, inputs: List[Any], is_remote: bool) -> Any:
-        machine = eras.tvm_module("relax").VirtualMachine(library or self._built, device)
-        if not is_remote:
-            return machine["main"](*inputs)
-        machine.set_input("main", *inputs)
-        machine.invoke_stateful("main")
-        return machine.get_outputs("main")
-
-
-class _Relay:
-    always_tuple = True
-
-    def import_model(self, piece: Data, passes: Data) -> None:
-        import onnx
-
-        model, self._names = onnx.load(piece["model"]), list(piece["sizes"])
-        relay = eras.tvm_module("relay")
-        self._module, self._params = relay.frontend.from_onnx(model, _shapes(piece))
-
-    def compile(self, target: Any, added: List[str], watcher: Any) -> None:
-        tvm, relay = eras.tvm_module(""), eras.tvm_module("relay")
-        with tvm.transform.PassContext(opt_level=3, instruments=[watcher]):
-            for name in [*added, "InferType"]:
-                self._module = getattr(relay.transform, name)()(self._module)
-            # The graph executor has neither control flow nor open shapes.
-            text = self._module.astext(show_meta_data=False)
-            self._needs_vm = bool(re.search(r"\?|\bif \(|\blet |\bdef @(?!main)", text))
-            send(needs_vm=self._needs_vm)
-            build: Callable[..., Any] = relay.vm.compile if self._needs_vm else relay.build
-            self._built = build(self._module, target, params=self._params)
-
-    def library(self) -> Any:
-        return self._built.mod if self._needs_vm else self._built
-
-    def run(self, library: Any, device: Any, inputs: List[Any], is_remote: bool) -> Any:
-        used = {str(each.name_hint) for each in self._module["main"].params}
-        named = {name: value for name, value in zip(self._names, inputs) if name in used}
-        if self._needs_vm:
-            machine = eras.tvm_module("runtime.vm").VirtualMachine(library or self._built, device)
-            machine.invoke_stateful("main", **named)
-            return machine.get_outputs()
-        executor = eras.tvm_module("contrib.graph_executor", "contrib.graph_runtime")
-        module = executor.GraphModule((library or self._built)["default"](device))
-        module.run(**named)
-        return [module.get_output(n) for n in range(module.get_num_outputs())]

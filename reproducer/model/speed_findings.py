@@ -1,0 +1,155 @@
+"""What --speed reports: times, kernels with their nodes, causes and remedies."""
+
+import os
+import re
+
+from tvmdoctor.checks.child.errors import telling_line
+from tvmdoctor.kb.errors import counted
+from tvmdoctor.kb.results import Evidence, Node, Observation, Results, Speed, Table
+from tvmdoctor.reproducer.model.graph import Graph
+from tvmdoctor.reproducer.model.lab import Data
+from tvmdoctor.reproducer.model.request import Request
+from tvmdoctor.reproducer.model.speed import SpeedSearch, Timing
+
+_SHOWN_KERNELS, _BAR = 8, 12
+_TRIALS_PER_KERNEL = 1000  # An order of magnitude, and no promise.
+# Where TVM's kernel is not named like the operator.
+_KERNEL_NAMES = {"gemm": "matmul|dense", "linear": "matmul", "matmul": "matmul|dense"}
+
+
+def _ms(value: float) -> str:
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:.3g} ms"
+
+
+def _spread(timing: Timing) -> str:
+    return f"{_ms(timing.ms)} ({_ms(timing.low)[:-3]} to {_ms(timing.high)[:-3]})"
+
+
+def describe_times(search: SpeedSearch, engine: str) -> str:
+    assert search.given.timing
+    text = f"TVM {_spread(search.given.timing)}"
+    if search.reference:
+        text += f", {engine}{'' if search.is_local_cpu else ' on this CPU'} "
+        text += _spread(search.reference)
+    return text
+
+
+def speed_results(search: SpeedSearch, request: Request, engine: str) -> Results:
+    given, best, reference = search.given, search.best, search.reference
+    has_gain = best.ms < 0.9 * given.ms
+    speed = Speed(given.ms, reference.ms if reference else None, best.ms if has_gain else None)
+    threads = counted(search.machine["threads"], "thread")
+    method = f"Times are medians of 5 or more runs after a warm-up, with quartiles; {threads} each."
+    results = Results(speed=speed, notes=[method], tables=_tables(search, request))
+    if search.not_reached:
+        results.notes.append(f"Not tried within --budget: {'; '.join(search.not_reached)}.")
+    if error := search.tuning.get("error"):
+        results.notes.append(f"The short tuning failed: {telling_line(error)}")
+    elif search.tuning and not search.tuning["kept"]:
+        trials = counted(search.tuning["trials"], "tuning trial")
+        results.notes.append(f"None of {trials} beat the kernels as they were.")
+    if not search.is_slow:
+        return results
+    nodes = [node for kernel in given.hot for node in nodes_of(kernel, search.graph)]
+    causes = sorted(_causes(search, request), key=lambda cause: -cause[1])
+    values = {
+        "operators": ", ".join(list(dict.fromkeys(node.op for node in nodes))[:3]),
+        "causes": ", ".join(f"{name} ({share:.0%})" for name, share, _ in causes if share >= 0.05),
+        "kernels": str(len(best.hot) or ""),
+        "trials": f"{_TRIALS_PER_KERNEL * len(best.hot):,}",
+        "tuner": "AutoTVM" if search.is_relay else "MetaSchedule",
+        "key": request.key if request.tracker else "",
+    }
+    if reference and search.is_local_cpu:
+        values |= {"ratio": f"{given.ms / reference.ms:.2g}", "reference": engine}
+        values["ratio"] = f"{float(values['ratio']):g}"
+    if has_gain:
+        values["remedy"] = ", then ".join(attempt.text for attempt in search.kept)
+        values["gain"] = f"{_ms(best.ms)}, {given.ms / best.ms:.1f} times as fast"
+    results.observations.append(
+        Observation(
+            rule="model-slow",
+            values={name: value for name, value in values.items() if value},
+            evidence=[Evidence(None, None, describe_times(search, engine))],
+            nodes=list(dict.fromkeys(nodes)),
+        )
+    )
+    if causes:
+        rows = [[name, f"{share:.0%}", how] for name, share, how in causes]
+        results.tables.append(Table(title="Causes", columns=["Cause", "Share", "Seen"], rows=rows))
+    return results
+
+
+def nodes_of(kernel: Data, graph: Graph | None) -> list[Node]:
+    """The nodes of its operator whose shapes agree best. TVM keeps no link from one to the other."""
+    scores = {}
+    for node in graph.nodes if graph else ():
+        op = re.sub(r"^aten\.|\.\w+$|_", "", node.op.lower())
+        if re.search(
+            _KERNEL_NAMES.get(op, re.escape(op[:6])), kernel["name"].replace("_", "").lower()
+        ):
+            sizes = [sorted(n for n in shape if n > 1) for shape in kernel["shapes"]]
+            own = [sorted(n for n in shape if n > 1) for shape in node.shapes]
+            if own[-1:] == sizes[-1:]:
+                same = sum(shape in kernel["shapes"] for shape in node.shapes)
+                scores[node.named()] = (all(size in own for size in sizes), same)
+    return [node for node, score in scores.items() if score == max(scores.values())]
+
+
+def _causes(search: SpeedSearch, request: Request) -> list[tuple[str, float, str]]:
+    """Each with its share of the time. A remedy's share is what it was measured to save."""
+    given, machine = search.given, search.machine
+    total = sum(kernel["ms"] for kernel in given.kernels) or 1
+    saved: dict[str, float] = {}
+    for attempt in search.attempts:
+        saved[attempt.cause] = saved.get(attempt.cause, 0) + attempt.saved_ms
+    causes = [(name, ms / given.ms, "saved by its remedy") for name, ms in saved.items() if ms]
+    bare = sum(each["ms"] for each in given.kernels if each["is_scheduled"] is False) / total
+    if request.records and bare:
+        causes.append(("the records miss hot kernels", bare, "time in kernels without a record"))
+    elif bare and "no schedule" not in saved and search.is_local_cpu:
+        causes.append(("no schedule", bare, "time in kernels without a schedule"))
+    elif search.is_relay and not request.records:
+        causes.append(("not tuned", 1.0, "no records were given"))
+    threads, cores = machine["threads"], os.cpu_count() or 1
+    if search.is_local_cpu and threads > 1 and bare:
+        how = f"kernels without a schedule leave {threads - 1} of {threads} threads idle"
+        causes.append(("one thread", bare * (1 - 1 / threads), how))
+    elif search.is_local_cpu and threads == 1 and cores > 2:
+        causes.append(("one thread", 0.0, f"TVM uses 1 of {cores} CPUs; see TVM_NUM_THREADS"))
+    if machine.get("is_debug"):
+        outside = max(0.0, 1 - total / given.ms)
+        causes.append(("a debug build", outside, "CMAKE_BUILD_TYPE=Debug; time outside kernels"))
+    return causes
+
+
+def _tables(search: SpeedSearch, request: Request) -> list[Table]:
+    kernels, tables = search.given.kernels, []
+    total, rows = sum(kernel["ms"] for kernel in kernels), []
+    has_coverage = bool(request.records) and not search.is_relay
+    for kernel in kernels[:_SHOWN_KERNELS]:
+        share, nodes = kernel["ms"] / total, nodes_of(kernel, search.graph)
+        if share >= 0.01:
+            more = f" and {len(nodes) - 1} more" if len(nodes) > 1 else ""
+            bar = f"{share:4.0%} " + "#" * round(share * _BAR)
+            row = [kernel["name"], _ms(kernel["ms"]), bar, nodes[0].name + more if nodes else ""]
+            rows.append(row + ["yes" if kernel["is_scheduled"] else "no"] * has_coverage)
+    if rows:
+        columns = ["Kernel", "Time", "Share", "Nodes"] + ["Record"] * has_coverage
+        tables.append(Table(title="Time by kernel", columns=columns, rows=rows))
+    rows = [
+        [
+            attempt.text,
+            _spread(attempt.timing) if attempt.timing else "",
+            "kept"
+            if attempt in search.kept
+            else "no gain"
+            if attempt.timing
+            else attempt.trial.text,
+        ]
+        for attempt in search.attempts
+    ]
+    if rows:
+        title = "Remedies, each on top of those kept. A time is shown only if the results match"
+        tables.append(Table(title=title, columns=["Remedy", "Time", "Result"], rows=rows))
+    return tables
