@@ -29,7 +29,7 @@ class Locator:
         self.graph = convert(traced, Graph) if traced else empty
         self._removed = {index for index, node in enumerate(self.graph.nodes) if node.is_refused}
         self._cleared: set[int] = set()
-        self._doing = ""
+        self._doing, self._smallest_size = "", 0
         self.untried: set[int] = set()
 
     def locate(self, whole: Trial) -> None:
@@ -59,7 +59,8 @@ class Locator:
         for fault in self._faults[known:]:
             fault.values["open_shapes"] = "yes"
             alike = self.graph.with_operator([node.op for node in fault.nodes[:1]])
-            for index in set(alike) - self._removed if len(fault.nodes) == 1 else ():
+            is_alone = len(fault.nodes) == 1 and self._smallest_size == 1
+            for index in sorted(set(alike) - self._removed) if is_alone else ():
                 trial = self._try([index], "nodes of the same kind", apart=True, is_open=True)
                 if trial and not trial.passed and trial.signature == fault.trial.signature:
                     fault.nodes.append(self.graph.nodes[index].named())
@@ -188,7 +189,7 @@ class Locator:
             small = earlier.trial
         else:
             smallest, small = self._shrink(nodes, named, trial, is_open)
-        blamed = named or smallest
+        blamed, self._smallest_size = named or smallest, len(smallest)
         nodes_named = _innermost(trial) or [self.graph.nodes[index].named() for index in blamed]
         fault = judge(self._lab, small, nodes_named)
         if len(blamed) > 1:

@@ -173,7 +173,8 @@ class SpeedSearch:
         self.attempts.append(attempt)
         is_gain = attempt.ms < _GAIN * self.best.ms
         if is_gain or (is_needed and attempt.ms < 1.3 * self.best.ms):
-            attempt.saved_ms = self.best.ms - attempt.ms if is_gain else 0.0
+            before = self.given.ms - sum(each.saved_ms for each in self.attempts)
+            attempt.saved_ms = max(0.0, before - attempt.ms) if is_gain else 0.0
             self.best = attempt
 
     def _tune(self) -> None:

@@ -1,6 +1,7 @@
 """What the tool can ask about an ONNX model. torch_model.py answers the same calls."""
 
 import contextlib
+import functools
 import itertools
 import re
 from typing import Any, Dict, List, Optional, Sequence
@@ -78,8 +79,10 @@ def reference(path: str, shapes: Dict[str, List[int]], inputs: str, engines: Lis
     by_chance = graph.after_random(model, model.graph.node, choice.arrays)
     outputs = [each.name for each in model.graph.output]
     compared = {name: value for name, value in expected.items() if name not in by_chance}
-    is_open = not all(graph.is_fixed(each.dims) for each in declared if each.name not in shapes)
-    piece = make_piece(path, choice.arrays, outputs, compared, shapes=shapes, is_open=is_open)
+    is_open = not all(graph.is_fixed(each.dims) for each in declared)
+    piece = make_piece(path, choice.arrays, outputs, compared, is_open=is_open)
+    if shapes:  # Inputs share their dimensions, so some cannot be fixed while others stay open.
+        piece = with_fixed_shapes(piece)
     is_whole = bool(engine) and not by_chance
     return {
         "piece": piece,
@@ -152,6 +155,11 @@ def trace(piece: Data, engines: List[str]) -> Data:
     }
 
 
+@functools.lru_cache(maxsize=1)
+def _open_types(path: str) -> Data:
+    return graph.inferred_types(graph.read_model(path))
+
+
 def cut(
     piece: Data,
     nodes: List[int],
@@ -163,7 +171,7 @@ def cut(
 ) -> Data:
     """A piece of `nodes`. A value among `inputs` is fed, even if one of the nodes computes it."""
     model, values = graph.read_model(piece["model"]), Values(piece)
-    types = graph.inferred_types(model) if is_open else {}
+    types = _open_types(piece["model"]) if is_open else {}
 
     def declare(name: str) -> Any:
         dims = graph.dims_of(types[name]) if name in types else None

@@ -4,6 +4,8 @@ from typing import Any
 
 import tvm
 
+ROWS, COLUMNS = 8, 32  # The largest tile.
+
 
 def tile_kernels(module: Any) -> Any:
     """Tile, unroll and vectorize each large reduction, such as a matmul or a convolution."""
@@ -48,13 +50,13 @@ def _tile(schedule: Any, block: Any) -> None:
     vectors = [read for read in node.reads if uses(read, column)]
     rows = [axis for axis in others if not any(uses(read, axis) for read in vectors)] or others
     row = max(rows, key=lambda axis: sizes[axis], default=None)
-    outer, inner = [loops[axis] for axis in others], []
+    columns, vector = schedule.split(loops[column], [None, _divisor(sizes[column], COLUMNS)])
+    outer, inner = [loops[axis] for axis in others if axis != row] + [columns], []
     if row is not None:
-        outer[others.index(row)], part = schedule.split(loops[row], [None, _divisor(sizes[row], 8)])
-        inner.append(part)
-    columns, vector = schedule.split(loops[column], [None, _divisor(sizes[column], 32)])
-    schedule.reorder(*outer, columns, *summed, *inner, vector)
-    tiles = schedule.fuse(*outer, columns)
+        whole, part = schedule.split(loops[row], [None, _divisor(sizes[row], ROWS)])
+        outer, inner = [*outer, whole], [part]
+    schedule.reorder(*outer, *summed, *inner, vector)
+    tiles = schedule.fuse(*outer)
     schedule.reverse_compute_at(schedule.cache_write(block, 0, "local"), tiles)
     schedule.parallel(tiles)
     schedule.vectorize(vector)
