@@ -11,6 +11,7 @@ from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.process.worker import Reply
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.errors import counted
+from tvmdoctor.kb.reported import known_bugs_about
 from tvmdoctor.kb.results import (
     Evidence,
     Node,
@@ -77,6 +78,7 @@ def _results_of_run(
     for number, fault in enumerate(run.faults):
         seen = _fault(examination, run, fault, kb)
         results.observations.append(replace(seen, weight=-number))
+    results.notes += _reports(run)
     if run.random:
         text = f"Not compared: {_names(run.random)}"
         seen = _observe("model-random", text, nodes=_spell(run.random))
@@ -102,6 +104,16 @@ def _results_of_run(
     if setup and not isinstance(setup["target"], str):
         results.notes.append(f"This TVM takes the target only as {run.target.as_json()}.")
     return results
+
+
+def _reports(run: TargetRun) -> list[str]:
+    operators = dict.fromkeys(node.op for fault in run.blamed for node in fault.nodes)
+    notes = []
+    for operator in operators if not run.remedy else ():
+        if bugs := known_bugs_about(operator=operator, version=run.setup["version"]):
+            links = " ".join(bug.url for bug in bugs[:_NAMED])
+            notes.append(f"Reports about {operator}, which may be of other bugs: {links}")
+    return notes
 
 
 def _speed(examination: Examination, run: TargetRun) -> Results:

@@ -169,8 +169,9 @@ class Lab:
         """Ask about the model. None if the answer cannot be had."""
         return self.request_reply(function, **arguments).value
 
-    def ask_tvm(self, function: str, **arguments: Any) -> Reply:
-        return self._call(self._tvm, function, arguments, isolated=True, quiet_timeout=120)
+    def ask_tvm(self, function: str, limit: float = 120, **arguments: Any) -> Reply:
+        """It is stopped after `limit` seconds without a message."""
+        return self._call(self._tvm, function, arguments, isolated=True, quiet_timeout=limit)
 
     def trial(
         self,

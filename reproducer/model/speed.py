@@ -16,7 +16,7 @@ from tvmdoctor.reproducer.model.remedies import Remedy
 _SLOW, _NOTICEABLE_MS = 2.0, 0.3  # Against the reference. A call of the VM alone takes some time.
 _GAIN = 0.93  # Of the best time so far. Less is noise.
 _HOT = 0.9  # The share of the time that the hot kernels take together.
-_LONGEST_TUNING = 0.2  # Of the budget.
+_LONGEST_TUNING = 0.15  # Of the budget.
 _DATABASE_FILES = ("database_workload.json", "database_tuning_record.json")
 
 
@@ -101,7 +101,8 @@ class SpeedSearch:
             self._try_remedies()
 
     def _build(self, cause: str, text: str, recipe: Data, piece: Data) -> Attempt:
-        trial = self._lab.trial(piece, f"timing: {text}", recipe | {"timed": True})
+        limit = max(10, self._deadline - time.monotonic()) if cause else None
+        trial = self._lab.trial(piece, f"timing: {text}", recipe | {"timed": True}, limit)
         return Attempt(cause, text, recipe, trial)
 
     def _with_records(self, path: Path) -> Attempt:
@@ -191,6 +192,7 @@ class SpeedSearch:
         folder = str(lab.folder / f"database-{id(self)}")
         reply = lab.ask_tvm(
             "tune",
+            limit=5 + self.best.trial.reply.seconds,  # LLVM can take minutes over one candidate.
             piece=self.best.trial.piece,
             setup=lab.setup,
             recipe=self.best.recipe | changes,
@@ -198,9 +200,14 @@ class SpeedSearch:
             folder=folder,
             seconds=min(left, _LONGEST_TUNING * lab.request.budget),
         )
-        self.tuning = reply.value or {"error": reply.transcript()}
+        self.tuning = {
+            "trials": len(reply.all("tried")),
+            "kept": reply.all("kept"),
+            "error": reply.error,
+        }
         if self.tuning.get("kept"):
-            self._deadline = float("inf")  # Its time was set aside above.
+            # Its time was set aside above.
+            self._deadline = time.monotonic() + 3 * self.best.trial.reply.seconds
             self._try("not tuned", text, changes | {"database": folder})
 
     @property

@@ -82,12 +82,10 @@ def speed_results(search: SpeedSearch, request: Request, engine: str) -> Results
 
 def nodes_of(kernel: Data, graph: Graph | None) -> list[Node]:
     """The nodes of its operator whose shapes agree best. TVM keeps no link from one to the other."""
-    scores = {}
+    scores, name = {}, re.sub(r"_|\dd", "", kernel["name"].lower())
     for node in graph.nodes if graph else ():
-        op = re.sub(r"^aten\.|\.\w+$|_", "", node.op.lower())
-        if re.search(
-            _KERNEL_NAMES.get(op, re.escape(op[:6])), kernel["name"].replace("_", "").lower()
-        ):
+        op = re.sub(r"^aten\.|\.\w+$|_|\dd", "", node.op.lower())
+        if re.search(_KERNEL_NAMES.get(op, re.escape(op[:6])), name):
             sizes = [sorted(n for n in shape if n > 1) for shape in kernel["shapes"]]
             own = [sorted(n for n in shape if n > 1) for shape in node.shapes]
             if own[-1:] == sizes[-1:]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import tvm
 
-ROWS, COLUMNS = 8, 32  # The largest tile.
+ROWS, COLUMNS = 8, 8  # The largest tile. Its sums must fit in the vector registers.
 
 
 def tile_kernels(module: Any) -> Any:

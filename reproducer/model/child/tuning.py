@@ -9,14 +9,14 @@ from typing import Any, List
 import numpy as np
 
 from ....checks.child import eras
-from ....checks.child.channel import Data, send
+from ....checks.child.channel import send
 
 _MOST_KERNELS = 3
 
 
 def tune(
     module: Any, tiled: Any, target: Any, device: Any, hot: List[str], folder: str, seconds: float
-) -> Data:
+) -> None:
     """A record goes into the database only if it beats the kernel as `tiled` has it.
 
     TVM's own builder and runner would take most of the time to start, so this process does both.
@@ -27,7 +27,7 @@ def tune(
     sys.modules.setdefault(intrinsics, types.ModuleType(intrinsics))
     rules = "llvm" if target.kind.name == "llvm" else "cuda"
     os.makedirs(folder)
-    database, trials, kept = ms.database.JSONDatabase(work_dir=folder), 0, 0
+    database = ms.database.JSONDatabase(work_dir=folder)
     for name in hot[:_MOST_KERNELS]:
         deadline = time.monotonic() + seconds / len(hot[:_MOST_KERNELS])
         context = ms.TuneContext(
@@ -44,7 +44,6 @@ def tune(
         tensors = [eras.to_device(array, device) for array in arrays]
 
         def seconds_of(function: Any, tensors: Any = tensors) -> float:
-            send()
             kernel = tvm.IRModule({"kernel": function.with_attr("global_symbol", "kernel")})
             built = eras.build_tir(kernel, target)
             return float(built.time_evaluator("kernel", device, 1, 3)(*tensors).min)
@@ -52,7 +51,7 @@ def tune(
         best, winner = seconds_of(tiled[name]) if tiled else float("inf"), None
         while time.monotonic() < deadline:
             for candidate in context.generate_measure_candidates() or ():
-                trials += 1
+                send(tried=name)
                 try:
                     took = seconds_of(candidate.sch.mod["main"])
                 except Exception:
@@ -64,5 +63,4 @@ def tune(
             database.commit_tuning_record(
                 ms.database.TuningRecord(winner, workload, [best], target, shapes)
             )
-            kept += 1
-    return {"trials": trials, "kept": kept}
+            send(kept=name)

@@ -128,7 +128,7 @@ def describe_machine() -> Data:
 
 def tune(
     piece: Data, setup: Data, recipe: Data, hot: List[str], folder: str, seconds: float
-) -> Data:
+) -> None:
     from . import tuning
     from .tiling import tile_kernels
 
@@ -138,7 +138,7 @@ def tune(
     with target:
         module = builder.prepare()
     tiled = tile_kernels(module) if setup["device"] == "cpu" else None
-    return tuning.tune(module, tiled, target, eras.device_of(setup["device"]), hot, folder, seconds)
+    tuning.tune(module, tiled, target, eras.device_of(setup["device"]), hot, folder, seconds)
 
 
 @contextlib.contextmanager
