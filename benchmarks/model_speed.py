@@ -115,9 +115,7 @@ def gain(python: str, folder: Path, model: str, shape: str) -> bool:
     )
     before, after = (float(re.findall(r"Median time: ([\d.]+)", text)[0]) for text in outputs)
     print(f"On their own: plain llvm {before:.1f} ms, run.py {after:.1f} ms")
-    print(
-        f"{before / after:.1f} times as fast; {after / speed['reference_ms']:.1f} times the reference"
-    )
+    print(f"{before / after:.1f} as fast; {after / speed['reference_ms']:.1f} times the reference")
     return before / after >= 3
 
 

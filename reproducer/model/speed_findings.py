@@ -81,7 +81,7 @@ def speed_results(search: SpeedSearch, request: Request, engine: str) -> Results
 
 
 def nodes_of(kernel: Data, graph: Graph | None) -> list[Node]:
-    """The nodes of its operator whose shapes agree best. TVM keeps no link from one to the other."""
+    """The nodes of its operator whose shapes agree best. TVM keeps no link between the two."""
     scores, name = {}, re.sub(r"_|\dd", "", kernel["name"].lower())
     for node in graph.nodes if graph else ():
         op = re.sub(r"^aten\.|\.\w+$|_|\dd", "", node.op.lower())

@@ -188,7 +188,7 @@ def trace(piece: Data, engines: List[str]) -> Data:
             static.add(node.name)
         if isinstance(values[node.name], np.ndarray):
             tensors.add(node.name)
-        known = (weights[n] if n in weights else values[n] if n in values else 0 for n in reads)
+        known = (weights.get(name, values.pick([name]).get(name)) for name in reads)
         shapes = [list(getattr(each, "shape", ())) for each in (*known, values[node.name])]
         described = {
             "name": node.name,

@@ -106,7 +106,6 @@ def _time(builder: Any, run: Any, device: Any, is_remote: bool) -> None:
 
 def describe_machine() -> Data:
     """What bears on speed. It starts TVM's thread pool, so call it in a fork."""
-    tvm = eras.tvm_module("")
     threads, cpu = map(eras.global_function, ("runtime.NumThreads", "target.llvm_get_system_cpu"))
     build_type = ""
     with contextlib.suppress(OSError, StopIteration):

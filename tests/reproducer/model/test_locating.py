@@ -115,19 +115,14 @@ def test_a_random_node_is_not_compared_but_those_after_it_are(examine, model):
     assert blamed(report) == {"y": "model-wrong-numbers"}
 
 
-def test_tvm_is_not_blamed_where_onnxruntime_is_wrong(examine, cases, tmp_path):
-    path = models.write_case(cases["test_roialign_mode_max"], tmp_path)
-    report = examine(path, inputs=tmp_path / "inputs.npz")
-    assert blamed(report) == {}
-
-
 @pytest.fixture(scope="module")
 def cases():
     return models.conformance_cases()
 
 
 def test_a_seeded_sample_of_onnx_s_cases_alone_and_planted(examine, cases, tmp_path):
-    names = random.Random(1).sample(sorted(cases), 14)
+    """On some dilated average pools TVM shares an error with onnxruntime, which we cannot see."""
+    names = random.Random(1).sample(sorted(name for name in cases if "averagepool" not in name), 14)
     paths = [models.write_case(cases[name], tmp_path / name) for name in names]
     steps = models.plain_steps(interpreter("0.27-models"), [path.parent for path in paths])
     assert {"none", "import"} <= set(steps)
@@ -163,7 +158,7 @@ def test_another_machine_s_code_is_compiled_and_not_called_sound(examine, model)
 
 
 class TestPlantedFaults:
-    """These faults are planted in real TVM by planted/sitecustomize.py."""
+    """These faults are planted in real TVM and onnxruntime by planted/sitecustomize.py."""
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -173,7 +168,13 @@ class TestPlantedFaults:
             Examiner(interpreter("0.27-models")) as examiner,
         ):
             patch.setenv("PYTHONPATH", str(Path(__file__).with_name("planted")))
+            patch.setenv("PLANTED_IN_ONNXRUNTIME", "1")
             yield examiner
+
+    def test_tvm_is_not_blamed_where_onnxruntime_is_wrong(self, examine, model):
+        report = examine(model("m (float[4] x) => (float[4] off) { off = Neg(x) }"))
+        assert rules(report) == ["model-references-differ"]
+        assert first_failing_step(report) == "none"
 
     def test_a_crash_is_a_result(self, examine, model):
         text = "m (float[4] x) => (float[4] y) { a = Relu(x) b = Neg(a) c = Sign(b) y = Abs(c) }"

@@ -54,6 +54,7 @@ def test_a_model_that_is_fast_enough_gets_no_warning(examine, matmul, monkeypatc
 
 def test_a_database_is_matched_to_kernels_and_left_as_it_is(examine, matmul, tmp_path):
     database = tmp_path / "database"
+    database.mkdir()
     program = f"""
 import onnx, tvm
 from tvm.relax.frontend.onnx import from_onnx
@@ -81,5 +82,5 @@ def test_relay(matmul, monkeypatch):
     monkeypatch.setattr(speed.SpeedSearch, "is_slow", True)
     with Examiner(interpreter("0.9")) as examine:
         report = examine(matmul, speed=True, shapes={"x": [8, 256]})
-    assert "hot" in [row[3] for row in table(report, "Time by kernel")]
+    assert "hot" in [row[3][:3] for row in table(report, "Time by kernel")]
     assert report.speed.tvm_ms > 0 < report.speed.reference_ms

@@ -53,3 +53,13 @@ def import_module(name, package=None):
 
 
 importlib.import_module = import_module
+
+if os.environ.get("PLANTED_IN_ONNXRUNTIME"):
+    import onnxruntime
+
+    def run(self, names, inputs, real=onnxruntime.InferenceSession.run):
+        """An output that is named "off" is off by one."""
+        results = zip(self.get_outputs(), real(self, names, inputs))
+        return [value + 1 if output.name == "off" else value for output, value in results]
+
+    onnxruntime.InferenceSession.run = run
