@@ -25,6 +25,7 @@ from tvmdoctor.kb.conclusion import build_report
 from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.results import Finding, Report, Results
 
+HIDDEN_ERROR = "tvmscript-error-hidden"
 TIMED_OUT = 124  # As timeout(1) has it.
 _CRASH = r"Segmentation fault|Bus error|Aborted|Floating point exception|Illegal instruction"
 _RECENT_BYTES = 1 << 20
@@ -33,7 +34,7 @@ _CONTROL_BYTES = bytes(set(range(32)) - set(b"\a\t\n\r\x1b")) + b"\xfe\xff"
 _WINDOWS_CTRL_C = 0xC000013A
 _WATCH_SECONDS = 1.0
 _LAST_SECONDS = 30.0  # A job that fails this soon after a worker crashed has failed of that.
-_IDLE_FACTOR = 50  # Monitoring uses about 2% of one core, so that it does not disturb timings.
+_IDLE_FACTOR = 400  # Monitoring uses under 1% of one core, so that it does not disturb timings.
 
 
 class Transcript:
@@ -111,13 +112,15 @@ def run_watched(
     capture = Capture(command, output.path.parent, with_capture)
 
     def watch_trials() -> None:
-        pause, seen = _WATCH_SECONDS, 0
+        pause, seen, cost = _WATCH_SECONDS, 0, 0.0
         while not finished.wait(pause):
             if output.size > seen:
                 started, seen = time.thread_time(), output.size
                 if alarm := _alarm(output.recent(), kb):
                     return on_alarm(*alarm)
-                pause = min(60, max(_WATCH_SECONDS, _IDLE_FACTOR * (time.thread_time() - started)))
+                # One slow reading, which loaded rules, says nothing of the next.
+                before, cost = cost, time.thread_time() - started
+                pause = min(60, max(_WATCH_SECONDS, _IDLE_FACTOR * min(before, cost)))
         return None
 
     def on_stall(standstill: Standstill) -> None:

@@ -742,6 +742,9 @@ def _explain_run(
     if any(not any(line.file for line in finding.evidence) for finding in missing):
         results, report = _explain(kb, paths, captured, live=live)
     report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
+    if hidden:  # It is no longer hidden.
+        rest = replace(report, findings=[f for f in report.findings if f.rule != job.HIDDEN_ERROR])
+        report = rest if rest.unexplained or _has_error(rest) else report
     if not (report.unexplained or _has_error(report)):
         report.unexplained = [Unexplained(file=None, line=None, text=job.describe_exit(ended))]
     return results, report

@@ -193,7 +193,7 @@ def test_a_tvmscript_error_that_tvm_hid_is_explained(tmp_path, monkeypatch):
     write_job(tmp_path, PASS.replace("T.vectorized(n)", "range(size)"))
     done, report = run_job(tmp_path, interpreter("0.27"))
     assert "TVM_BACKTRACE=1" in done.stderr and "size" not in done.stderr
-    assert report["findings"][0]["rule"] == "tvmscript-variable-undefined"
+    assert [finding["rule"] for finding in report["findings"]] == ["tvmscript-variable-undefined"]
     assert "size" in advice(report["findings"][0])
 
 
