@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.4  # Output, and its end, wake the copier at once.
 _GRACE_SECONDS = 0.3  # For helpers such as `tee`, which end just after the command.
 _MOST_BYTES_AFTER_EXIT = 4 << 20
 _RELAY = """

@@ -132,12 +132,14 @@ def _forwarded() -> list[signal.Signals]:
 @contextlib.contextmanager
 def _caught_signals() -> Iterator[Callable[[], tuple[int | None, bool]]]:
     """Yield a function that waits briefly for a signal, and says whether the terminal sent it."""
-    numbers, arrived = _forwarded(), list[int]()
+    numbers, arrived, started = _forwarded(), list[int](), time.monotonic()
     previous = {n: signal.signal(n, lambda number, _: arrived.append(number)) for n in numbers}
 
     def next_signal() -> tuple[int | None, bool]:
         if sys.platform == "linux" and not arrived:
-            info = signal.sigtimedwait(numbers, _POLL_SECONDS)
+            # Waking up costs CPU time, so the end of a long job is noticed a little later.
+            pause = min(0.5, max(_POLL_SECONDS, (time.monotonic() - started) / 200))
+            info = signal.sigtimedwait(numbers, pause)
             return (info.si_signo, info.si_code == _SENT_BY_KERNEL) if info else (None, False)
         if not arrived:
             time.sleep(_POLL_SECONDS)
