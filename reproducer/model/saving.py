@@ -86,6 +86,7 @@ def _write(
         shutil.copyfile(f"{piece['stem']}.{part}.npz", folder / f"{part}.npz")
     loader = "torch.export.load" if request.is_torch else "onnx.load"
     load = fill("load.files", loader=loader, model=ascii(model or hide(piece["model"])))
+    load = "".join(f"import {name}\n" for name in piece.get("modules", ())) + load
     purpose = _RUNS if script.name == "run.py" else REPRODUCES
     text = write_script(purpose, load, request, run.setup, trial, recipe, hide)
     script.write_text(text, encoding="utf-8")

@@ -10,6 +10,7 @@ from typing import Any, Callable, List
 from ....checks.child import eras
 from ....checks.child.channel import Data, send
 from . import timing
+from .torch_files import load_program
 
 
 def is_torch(piece: Data) -> bool:
@@ -28,11 +29,9 @@ class Relax:
     def import_model(self) -> None:
         path = self._piece["model"]
         if is_torch(self._piece):
-            import torch
-
             options = {"run_ep_decomposition": False} if "keep_operators" in self._recipe else {}
             importer = eras.tvm_module("relax.frontend.torch").from_exported_program
-            self._module = importer(torch.export.load(path), **options)
+            self._module = importer(load_program(path), **options)
         else:
             import onnx
 

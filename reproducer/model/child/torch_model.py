@@ -16,13 +16,14 @@ from .compare import add_noise, noise_explains
 from .inputs import BadInput, Choice, Input, choices, rows
 from .pieces import Arrays, Values, flatten, is_exotic, is_float, make_piece, new_stem, read
 from .timing import measure
+from .torch_files import load_program, needed_modules
 
 _SHAPE_OPERATORS = ("aten.sym_size", "aten.sym_numel", "aten.sym_stride")
 
 
 @functools.lru_cache(maxsize=2)
 def _program(path: str) -> Any:
-    return torch.export.load(path)
+    return load_program(path)
 
 
 def _calls(program: Any) -> List[Any]:
@@ -118,7 +119,9 @@ def load(path: str) -> str:
         count = len(_calls(_program(path)))
     except Exception as error:
         text = "torch {} cannot load it as a program saved by torch.export.save: {}"
-        raise BadInput(text.format(torch.__version__, str(error)[:300])) from None
+        needed = ", ".join(needed_modules(path))
+        reason = "it needs " + needed if needed else str(error).partition(" Please check")[0][:300]
+        raise BadInput(text.format(torch.__version__, reason)) from None
     return "{:,} node{}, torch {}".format(count, "s" * (count != 1), torch.__version__)
 
 
@@ -164,7 +167,7 @@ def reference(path: str, shapes: Dict[str, List[int]], inputs: str, engines: Lis
     compared = {name: value for name, value in expected.items() if name not in by_chance}
     is_open = any(isinstance(dim, str) for each in declared for dim in each.dims or ())
     piece = make_piece(path, choice.arrays, _outputs(program), compared, is_open=is_open)
-    engine = "PyTorch"
+    piece["modules"], engine = needed_modules(path), "PyTorch"
     return {
         "piece": piece,
         "inputs": rows(choice),
@@ -327,6 +330,7 @@ def rewrite(piece: Data, steps: List[str], operators: List[str]) -> Optional[Dat
         done.append("decompose {} with torch._decomp.get_decompositions".format(names))
     expected = read(piece, "expected")
     result = make_piece(path, read(piece, "inputs"), piece["outputs"], expected, is_open=is_open)
+    result["modules"] = needed_modules(path)
     return {"piece": result, "done": done, "digest": " ".join(done)}
 
 
