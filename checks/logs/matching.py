@@ -167,16 +167,17 @@ def matches_as_exception(
             )
             for match in Matcher(Passage(lines), index, kb).all_matches()
             # The message itself must be what the rule knows, not the name that was added.
-            if match.line == line and _is_known(message.text, match, kb)
+            if match.line == line and _is_known(lead, message.text, match, kb)
         ]
         if matches:
             return matches
     return []
 
 
-def _is_known(message: str, match: RuleMatch, kb: KnowledgeBase) -> bool:
+def _is_known(lead: str, message: str, match: RuleMatch, kb: KnowledgeBase) -> bool:
     pattern = kb[match.rule].match[match.place].text
-    return sum(word in pattern for word in set(re.findall("[A-Za-z]{2,}", message))) >= 3
+    words = set(re.findall("[A-Za-z]{2,}", message))
+    return sum(word in pattern for word in words) >= 3 and not compiled(pattern).search(lead + "?")
 
 
 def look_up(match: Match, values: dict[str, str]) -> dict[str, str] | None:

@@ -17,12 +17,14 @@ _FAILURE = re.compile(
     r"|requires?|needs? (?:an?|to)|please|but (?:only|got)|already (?:been )?registered|was removed"
     r"|terminated|expired|unsuccessful\w*|connection reset|misaligned|bad_alloc"
     r"|only (?:supports?|be|works?|accepts?)|no (?:such|module|attribute|member|matching|valid)"
+    r"|no (?:operator|instance|suitable)|non-zero"
     r"|fail(?:s|ed|ure|ing)?|errors?|exception|fatal|crash(?:es|ed)?|abort(?:ed|ing)?|panic"
     r"|un(?:supported|defined|known|expected|recogni[sz]ed|resolved|implemented|handled|bound)"
     r"|in(?:valid|compatible|consistent|correct|sufficient)|illegal|mismatch(?:es|ed)?|missing"
     r"|wrong|bad|broken|corrupt(?:ed)?|denied|refused|timed out|exceed(?:s|ed)|overflow"
     r"|out of (?:memory|range|bounds?|resources)|too (?:many|few|large|small|long|big)"
     r"|hangs?|stuck|deadlock|segfaults?|SIG(?:SEGV|ABRT|ILL|BUS|FPE|KILL))(?![\w/=-]|\.\w)"
+    r"|(?-i:\b[A-Z]\w+Error\b)"
     r"|(?-i:\b(?:CU[A-Z]*|CL|VK|NCCL|HIP)_\w*(?:ERROR|BAD|FAIL|INVALID|OUT_OF|NOT_)|\bcudaError[A-Z])"
 )
 # Words of failure in a line that reports none: a count of nought, or the size of an error.

@@ -95,6 +95,10 @@ def _internal_error(error: Unexplained, trace: Trace) -> Observation | None:
 
 
 def _failed_build(error: Unexplained, trace: Trace, scene: Scene) -> Observation:
+    if re.search(r"collect2: error: ld returned", error.text):  # The reason is above it.
+        return _seen(
+            "source-build-failed", "possible", owner="linker", package=trace.origin.package or "tvm"
+        )
     if re.search(r"make(?:\[\d+\])?: \*\*\*|ninja: build stopped", error.text):
         return _seen("build-error-not-shown", "likely")
     # The path of the file being compiled does not say whose name is missing.

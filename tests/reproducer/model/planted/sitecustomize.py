@@ -59,7 +59,7 @@ if os.environ.get("PLANTED_IN_ONNXRUNTIME"):
 
     def run(self, names, inputs, real=onnxruntime.InferenceSession.run):
         """An output that is named "off" is off by one."""
-        results = zip(self.get_outputs(), real(self, names, inputs))
+        results = zip(self.get_outputs(), real(self, names, inputs), strict=True)
         return [value + 1 if output.name == "off" else value for output, value in results]
 
     onnxruntime.InferenceSession.run = run
