@@ -7,37 +7,45 @@ The first paragraph of its docstring is the help of its command.
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from tvmdoctor.arguments import (
+    AnyPath,
+    OnProgress,
+    OnStep,
+    Rules,
+    Settings,
+    as_list,
+    as_path,
+    as_text,
+    check_one_device,
+    existing_paths,
+    known_tuner,
+    record_paths,
+    writable_folder,
+)
 from tvmdoctor.gate import Config, apply_ignores, load_config
 from tvmdoctor.kb import results as core
 from tvmdoctor.kb.base import KnowledgeBase
 from tvmdoctor.kb.conclusion import build_report
-from tvmdoctor.kb.errors import InputError, did_you_mean, file_errors
+from tvmdoctor.kb.errors import InputError
 from tvmdoctor.kb.releases import ANY_RELEASE, Releases
-from tvmdoctor.kb.results import Results, Unexplained
+from tvmdoctor.kb.results import Results
 from tvmdoctor.render import Report, public_report
+from tvmdoctor.workflows import (
+    NO_ERROR_IN_LOG,
+    examine_machine,
+    examine_model_file,
+    explain_inputs,
+    explain_job,
+)
 
 if TYPE_CHECKING:
-    from tvmdoctor.checks.job import Ended, Transcript
     from tvmdoctor.checks.probes.questions import Questions
-    from tvmdoctor.checks.scripts.install import InstalledTvm
-    from tvmdoctor.reproducer.model.examination import Examination
-
-AnyPath = str | os.PathLike[str]
-Rules = Sequence[AnyPath] | KnowledgeBase  # Folders of your own rules.
-Settings = AnyPath | Config | None  # None: the nearest configuration.
-OnStep = Callable[[str], None] | None
-OnProgress = Callable[[str, int, int], None] | None  # A label, the bytes read, and the size or 0.
-
-NO_ERROR_IN_LOG = (
-    "No line of the log looks like an error. If the job did fail, make sure that the log holds "
-    "its standard error (2>&1), or run it under `tvmdoctor run`."
-)
 
 
 class Project(NamedTuple):
@@ -52,7 +60,7 @@ class Project(NamedTuple):
             folders = [kb] if isinstance(kb, str | os.PathLike) else kb
             from_variable = filter(None, os.environ.get("TVMDOCTOR_KB", "").split(os.pathsep))
             kb = KnowledgeBase([Path(folder) for folder in folders or from_variable])
-        return cls(kb, config if isinstance(config, Config) else load_config(kb, _path(config)))
+        return cls(kb, config if isinstance(config, Config) else load_config(kb, as_path(config)))
 
     def finish(self, results: Results, redact: bool, ranked: core.Report | None = None) -> Report:
         """Rank `results`, unless the caller has, then apply the ignores, and redact."""
@@ -65,7 +73,7 @@ class Project(NamedTuple):
         from tvmdoctor.checks.probes.questions import ask
 
         return ask(
-            _list(targets) or self.config.targets, _list(needs) or self.config.needs, *remote
+            as_list(targets) or self.config.targets, as_list(needs) or self.config.needs, *remote
         )
 
 
@@ -104,7 +112,9 @@ def explain(
     if (python and not check) or (needs and not (check or snapshot)):
         raise InputError("--python and --need examine an environment, so they need --check")
     project = Project.load(kb, config)
-    paths = _existing([file for file in files if not isinstance(file, BaseException)], stdin=True)
+    paths = existing_paths(
+        [file for file in files if not isinstance(file, BaseException)], stdin=True
+    )
     logs = {} if text is None else {"text": text}
     for number, error in enumerate((file for file in files if isinstance(file, BaseException)), 1):
         import traceback
@@ -114,7 +124,7 @@ def explain(
     machine, install = None, None
     if check or snapshot:
         questions = Project(project.kb, Config()).ask(targets, needs)
-        machine, install = _examine(
+        machine, install = examine_machine(
             project.kb, questions, paths, python, snapshot, timeout, on_step
         )
     with contextlib.ExitStack() as stack:
@@ -125,8 +135,8 @@ def explain(
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tvmdoctor-")), name)
             path.write_bytes(log.encode(errors="replace"))
             captured[path] = name
-        results, report = _explain(
-            project.kb, paths, captured, machine, install, _list(targets), on_progress
+        results, report = explain_inputs(
+            project.kb, paths, captured, machine, install, as_list(targets), on_progress
         )
     return project.finish(results, redact, report)
 
@@ -153,11 +163,11 @@ def check(
     """
     from tvmdoctor.checks.libraries.library import is_library
 
-    project, files = Project.load(kb, config), _existing(paths)
+    project, files = Project.load(kb, config), existing_paths(paths)
     questions = project.ask(targets, needs, tracker, rpc, key)
     if files and all(is_library(file, may_be_log=False) for file in files):
         questions = replace(questions, only_runs=True)
-    results, install = _examine(
+    results, install = examine_machine(
         project.kb,
         questions,
         files,
@@ -171,7 +181,7 @@ def check(
     if files:
         from tvmdoctor.checks.inputs import examine_inputs
 
-        targets = _list(targets) or project.config.targets
+        targets = as_list(targets) or project.config.targets
         results.add(
             examine_inputs(files, project.kb, facts=results.facts, targets=targets, install=install)
         )
@@ -211,7 +221,7 @@ def reproduce(
     from tvmdoctor.reproducer.stages.recorded_trial import read_trial
     from tvmdoctor.reproducer.stages.summary import run_experiments
 
-    project, interpreter = Project.load(kb, config), choose_interpreter(_text(python))
+    project, interpreter = Project.load(kb, config), choose_interpreter(as_text(python))
     if rule is not None:
         if any((targets, needs, tracker, rpc, key, record, save, stages, full, timeout)):
             raise InputError("a rule's proof sets up its own case, so it takes only --python")
@@ -219,20 +229,20 @@ def reproduce(
 
         proved = prove(project.kb.named(rule), interpreter, project.kb, on_step)
         return project.finish(proved, redact)
-    targets, needs = _list(targets) or ([] if record else project.config.targets), _list(needs)
+    targets, needs = as_list(targets) or ([] if record else project.config.targets), as_list(needs)
     addresses = ask(needs=needs, tracker=tracker, rpc=rpc, key=key).addresses
-    _check_one_device(tracker, rpc, key)
+    check_one_device(tracker, rpc, key)
     if timeout is not None:
         check_timeout(timeout)
     if record is not None and (full or len(targets) > 1):
         raise InputError(
             "--record rebuilds one trial: it takes one --target at most, and no --full"
         )
-    folder = _writable_folder(save)
+    folder = writable_folder(save)
     trial = None if record is None else read_trial(str(record))
     settings = experiment.Settings(
         python=interpreter.path,
-        stages=select_stages(_list(stages), remote=bool(tracker or rpc), record=bool(trial)),
+        stages=select_stages(as_list(stages), remote=bool(tracker or rpc), record=bool(trial)),
         timeout=timeout or (600.0 if full else 90.0),
         full=full,
         tracker=addresses["tracker"],
@@ -296,15 +306,15 @@ def model(
     from tvmdoctor.render.redaction import redact_data
     from tvmdoctor.reproducer.model import saving
 
-    project, folder = Project.load(kb, config), _writable_folder(save)
-    _check_one_device(tracker, rpc, key)
+    project, folder = Project.load(kb, config), writable_folder(save)
+    check_one_device(tracker, rpc, key)
     if folder:
         saving.check_folder(folder)
     tolerance = {name: each for name, each in (("rtol", rtol), ("atol", atol)) if each is not None}
-    options = {"tolerance": tolerance, "speed": speed, "records": _path(records)}
+    options = {"tolerance": tolerance, "speed": speed, "records": as_path(records)}
     options |= {} if budget is None else {"budget": budget}
     questions = project.ask(targets, (), tracker, rpc, key)
-    with _examine_model(
+    with examine_model_file(
         project.kb, file, python, questions, shapes, inputs, options, timeout, on_step
     ) as (examination, results):
         if folder:
@@ -361,7 +371,7 @@ def run(
             stall=stall,
         )
         try:
-            results, report = _explain_run(project.kb, command, ended, output, check, on_step)
+            results, report = explain_job(project.kb, command, ended, output, check, on_step)
         except Exception as error:  # No failure of ours may hide the command's status.
             explain_error = error
     notes = [note for note in report.notes if note != NO_ERROR_IN_LOG]
@@ -412,7 +422,7 @@ def snapshot(
         if python or redact:
             raise InputError("--standalone examines nothing here, so no --python or --redact")
         return standalone_script(probe_request(questions, [], timeout))
-    interpreter = choose_interpreter(_text(python))
+    interpreter = choose_interpreter(as_text(python))
     try:
         facts = collect(interpreter.path, probe_request(questions, [Path.cwd()], timeout), on_step)
     except OSError as error:
@@ -444,17 +454,19 @@ def bug_report(
 
     if with_reproduce and snapshot:
         raise InputError("--reproduce runs on this machine, so it does not go with --snapshot")
-    project, paths = Project.load(kb, config), _existing(files, stdin=True)
+    project, paths = Project.load(kb, config), existing_paths(files, stdin=True)
     models = [path for path in paths if path.suffix.lower() in SUFFIXES]
     if len(models) > 1 or (models and snapshot):
         raise InputError("a report takes one model, which is run here, so without --snapshot")
     if not models and (shapes or inputs or with_weights):
         raise InputError("--shape, --inputs and --with-weights need a model among the files")
     paths = [path for path in paths if path not in models]
-    targets, experiment = _list(targets) or project.config.targets, None
+    targets, experiment = as_list(targets) or project.config.targets, None
     questions = project.ask(targets, needs)
-    machine, install = _examine(project.kb, questions, paths, python, snapshot, timeout, on_step)
-    results, report = _explain(project.kb, paths, {}, machine, install, targets, on_progress)
+    machine, install = examine_machine(
+        project.kb, questions, paths, python, snapshot, timeout, on_step
+    )
+    results, report = explain_inputs(project.kb, paths, {}, machine, install, targets, on_progress)
     if with_reproduce:
         # Maintainers need the findings that the project ignores too.
         experiment = reproduce(
@@ -467,7 +479,7 @@ def bug_report(
         )
     shared = None
     for path in models:
-        with _examine_model(
+        with examine_model_file(
             project.kb, path, python, questions, shapes, inputs, {}, timeout, on_step
         ) as (examination, found):
             shared = build_report(found, project.kb), attachments(examination, with_weights)
@@ -494,9 +506,9 @@ def check_records(
     if tvm is not None and releases == ANY_RELEASE:
         raise InputError(f"--tvm {tvm}: not a version like 0.27")
     results = examine_records(
-        _record_paths(paths),
-        targets=_list(targets) or project.config.targets,
-        tuner=_tuner(tuner),
+        record_paths(paths),
+        targets=as_list(targets) or project.config.targets,
+        tuner=known_tuner(tuner),
         releases=releases,
         on_progress=on_progress,
     )
@@ -522,7 +534,7 @@ def repair_records(
     if run_length is not None and run_length < 1:
         raise InputError("--run-length is a number of records, 1 or more")
     results = repair_file(
-        Path(path), Path(output), force, last_run, run_length, _tuner(tuner), on_progress
+        Path(path), Path(output), force, last_run, run_length, known_tuner(tuner), on_progress
     )
     return Project.load(config=Config()).finish(results, redact=False)
 
@@ -537,7 +549,7 @@ def best_records(
     """Merge records, keeping the best of each task and target."""
     from tvmdoctor.checks.records.best import keep_best
 
-    results = keep_best(_record_paths(paths), Path(output), force, kernel_level, on_progress)
+    results = keep_best(record_paths(paths), Path(output), force, kernel_level, on_progress)
     return Project.load(config=Config()).finish(results, redact=False)
 
 
@@ -554,246 +566,3 @@ def plot_records(
 
     results = plot_file(Path(path), Path(output), task, force, on_progress)
     return Project.load(config=Config()).finish(results, redact=False)
-
-
-def _examine(
-    kb: KnowledgeBase,
-    questions: "Questions",
-    paths: Sequence[Path],
-    python: AnyPath | None,
-    snapshot: AnyPath | None,
-    timeout: float | None,
-    on_step: OnStep,
-    baseline: AnyPath | None = None,
-    tvm_range: str | None = None,
-) -> tuple[Results, "InstalledTvm | None"]:
-    """The results, and the TVM that can be asked about the scripts among `paths`, if it is here."""
-    from tvmdoctor.checks.environment.examination import examine_environment
-    from tvmdoctor.checks.probes.questions import DEFAULT_TIMEOUT
-    from tvmdoctor.checks.process.interpreter import choose_interpreter
-    from tvmdoctor.checks.scripts.install import InstalledTvm
-
-    scripts = [path for path in paths if path.suffix == ".py"]
-    results = examine_environment(
-        kb,
-        questions,
-        python=_text(python),
-        snapshot=_path(snapshot),
-        baseline=_path(baseline),
-        tvm_range=tvm_range,
-        scripts=scripts,
-        timeout=timeout,
-        on_step=on_step,
-    )
-    if snapshot:
-        return results, None
-    folders = [path.parent for path in scripts]
-    interpreter = choose_interpreter(_text(python)).path
-    return results, InstalledTvm(interpreter, folders, timeout or DEFAULT_TIMEOUT)
-
-
-@contextlib.contextmanager
-def _examine_model(
-    kb: KnowledgeBase,
-    file: AnyPath,
-    python: AnyPath | None,
-    questions: "Questions",
-    shapes: Sequence[str] | Mapping[str, Sequence[int]],
-    inputs: AnyPath | None,
-    options: Mapping[str, Any],
-    timeout: float | None,
-    on_step: OnStep,
-) -> Iterator[tuple["Examination", Results]]:
-    from tvmdoctor.checks.probes.questions import check_timeout
-    from tvmdoctor.checks.process.interpreter import choose_interpreter
-    from tvmdoctor.checks.targets import parse_target
-    from tvmdoctor.reproducer.model.examination import examine_model
-    from tvmdoctor.reproducer.model.findings import results_of
-    from tvmdoctor.reproducer.model.request import DEFAULT_TIMEOUT, Request, parse_shapes
-
-    interpreter, addresses = choose_interpreter(_text(python)), questions.addresses
-    if timeout is not None:
-        check_timeout(timeout)
-    request = Request(
-        path=Path(file),
-        python=interpreter.path,
-        shapes=parse_shapes(shapes),
-        inputs=_path(inputs),
-        timeout=timeout or DEFAULT_TIMEOUT,
-        tracker=addresses["tracker"],
-        server=addresses["server"],
-        key=questions.key or "",
-        **options,
-    )
-    check = functools.cache(lambda: _examine(kb, questions, [], python, None, None, on_step)[0])
-    with examine_model(request, questions.targets or [parse_target("llvm")], on_step) as examined:
-        results = results_of(examined, kb, check)
-        results.notes.insert(0, interpreter.describe() + ".")
-        yield examined, results
-
-
-def _check_one_device(tracker: str | None, rpc: str | None, key: str | None) -> None:
-    if tracker and rpc:
-        raise InputError("give --tracker or --rpc, not both")
-    if tracker and not key:
-        raise InputError("--tracker needs --key; `tvmdoctor check --tracker H:P` lists the keys")
-
-
-def _explain(
-    kb: KnowledgeBase,
-    paths: Sequence[Path],
-    captured: Mapping[Path, str],
-    machine: Results | None = None,
-    install: "InstalledTvm | None" = None,
-    targets: Sequence[str] = (),
-    on_progress: OnProgress = None,
-    live: Results | None = None,
-) -> tuple[Results, core.Report]:
-    """`captured` holds logs in temporary files, each with the name to show. `live` is what `run`
-    saw of the job itself."""
-    from tvmdoctor.checks.inputs import examine_inputs
-
-    results = examine_inputs(
-        paths,
-        kb,
-        facts=machine.facts if machine else {},
-        targets=targets,
-        with_logs=True,
-        captured=captured,
-        on_progress=on_progress,
-        install=install,
-    )
-    if live:
-        results.add(live)
-    has_unexplained = bool(results.unexplained)
-    has_anything = has_unexplained or bool(results.observations)
-    if results.files and not has_anything:
-        results.notes.append(NO_ERROR_IN_LOG)
-    if machine:
-        _add_machine(results, machine)
-    elif has_anything and results.releases != ANY_RELEASE:
-        results.notes.append(f"The log looks like {results.releases.describe()}.")
-    report = build_report(results, kb)
-    if install and "tvm_path" in results.facts:
-        from tvmdoctor.checks.logs.source_lines import add_source_lines
-
-        add_source_lines(report, Path(results.facts["tvm_path"]), results.quotations)
-    if has_unexplained and not _has_error(report):
-        # The first finding is read as the root cause. Of a failure that no rule knows, a mere
-        # warning in the same log is no more than a guess.
-        for finding in report.findings:
-            if finding.confidence == "likely":
-                finding.confidence = "possible"
-    return results, report
-
-
-def _add_machine(results: Results, machine: Results) -> None:
-    examined = Releases.of_version(machine.facts.get("tvm_version"))
-    results.steps[:0], results.notes[:0] = machine.steps, machine.notes
-    tables = [replace(table, verbose=True) for table in machine.tables]
-    rest = replace(machine, steps=[], tables=tables)
-    if results.releases.overlaps(examined):
-        results.add(rest)
-    else:
-        results.add_apart(rest)
-        results.notes.append(
-            f"The log comes from {results.releases.describe()}, but the examined environment has "
-            f"{examined.describe()}. Its facts were not applied to the log."
-        )
-
-
-def _explain_run(
-    kb: KnowledgeBase,
-    command: Sequence[str],
-    ended: "Ended",
-    output: "Transcript",
-    check: bool,
-    on_step: OnStep,
-) -> tuple[Results, core.Report]:
-    from tvmdoctor.checks import job
-    from tvmdoctor.checks.probes.questions import Questions
-    from tvmdoctor.checks.process.command_line import identify
-
-    status, live = ended.status, job.captured_results(ended, output)
-    captured = {output.path: "output"} if output.has_text else {}
-    if hidden := job.hidden_error(ended, output):
-        path = output.path.with_name("exception")
-        path.write_bytes(hidden.encode(errors="replace"))
-        captured[path] = "exception"
-    if status == 0 or job.was_stopped(status):
-        results, report = _explain(kb, [], captured, live=live)
-        # Tuning that measured nothing still exits 0.
-        if not ((status and _has_error(report)) or any(map(job.measures_nothing, report.findings))):
-            crashed = {seen.rule for seen in live.observations}
-            report.findings = [
-                finding
-                for finding in report.findings
-                if status == 0 and (finding.rule in crashed or job.costs_the_user(finding))
-            ]
-        return results, replace(report, unexplained=[]) if report.findings else core.Report()
-    python, script = identify(command)
-    paths = [script] if script and captured else []
-    machine, install = None, None
-    if check and python and not ended.timed_out:  # Whoever set a limit wants the answer now.
-        machine, install = _examine(kb, Questions(), paths, python, None, None, on_step)
-    results, report = _explain(kb, paths, captured, machine, install, live=live)
-    # A job that needed a missing TVM has said so. Otherwise that is not why it failed.
-    missing = (finding for finding in report.findings if finding.rule == "tvm-not-installed")
-    if any(not any(line.file for line in finding.evidence) for finding in missing):
-        results, report = _explain(kb, paths, captured, live=live)
-    report.steps = [step for step in report.steps if step.status not in ("passed", "skipped")]
-    if hidden:  # It is no longer hidden.
-        rest = replace(report, findings=[f for f in report.findings if f.rule != job.HIDDEN_ERROR])
-        report = rest if rest.unexplained or _has_error(rest) else report
-    if not (report.unexplained or _has_error(report)):
-        report.unexplained = [Unexplained(file=None, line=None, text=job.describe_exit(ended))]
-    return results, report
-
-
-def _has_error(report: core.Report) -> bool:
-    return any(finding.severity == "error" for finding in report.findings)
-
-
-def _existing(names: Sequence[AnyPath], stdin: bool = False) -> list[Path]:
-    """Before any probe runs, so that a typo costs no time."""
-    for name in names:
-        with file_errors(name):
-            if not (stdin and os.fspath(name) == "-"):
-                os.stat(name)
-    return list(map(Path, names))
-
-
-def _writable_folder(name: AnyPath | None) -> Path | None:
-    """Before the work, so that no result is lost because it cannot be saved."""
-    if folder := _path(name):
-        existing = next(at for at in (folder, *folder.absolute().parents) if os.path.lexists(at))
-        if not (existing.is_dir() and os.access(existing, os.W_OK)):
-            raise InputError(f"--save: {existing} is not a folder that can be written to")
-    return folder
-
-
-def _record_paths(names: Sequence[AnyPath]) -> list[Path]:
-    if not names:
-        raise InputError("give a tuning log or a MetaSchedule database")
-    return list(map(Path, names))
-
-
-def _tuner(name: str | None) -> str | None:
-    from tvmdoctor.checks.records.formats import TUNER_NAMES
-
-    if name is not None and name not in TUNER_NAMES:
-        raise InputError(f"there is no tuner {name}.{did_you_mean(name, TUNER_NAMES)}")
-    return name
-
-
-def _list(values: Sequence[str]) -> list[str]:
-    """A lone string is a sequence of strings too, but not the one that was meant."""
-    return [values] if isinstance(values, str) else list(values)
-
-
-def _path(path: AnyPath | None) -> Path | None:
-    return None if path is None else Path(path)
-
-
-def _text(path: AnyPath | None) -> str | None:
-    return None if path is None else os.fspath(path)

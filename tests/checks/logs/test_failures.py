@@ -222,3 +222,19 @@ def test_the_finding_for_an_abort_quotes_the_line_before_it(kb, tmp_path):
 def test_curly_quotes_in_the_code_page_of_windows(kb, tmp_path):
     line = "ModuleNotFoundError: No module named \u2018tvm.relay\u2019\n"
     assert rules(explain_bytes(kb, tmp_path, line.encode("cp1252"))) == ["api-moved"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "indices_or_sections need to be able to divide input.shape[axis]",
+        'no operator "+" matches these operands, volatile half + volatile half',
+        "Command '['git', 'clone']' returned non-zero exit status 128.",
+        "assert isinstance(config.conv_template, Conversation) AssertionError",
+    ],
+)
+def test_a_bare_message_is_not_matched_by_an_added_name_and_is_not_silent(message):
+
+    report = explain(text=message)
+    assert exit_code(report) == 1
+    assert "task-flop-unknown" not in [finding.rule for finding in report.findings]
