@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from tvmdoctor.checks.records.database import DatabaseScan, scan_database, whole_workloads
 from tvmdoctor.checks.records.formats import (
@@ -112,12 +112,13 @@ def keep_best(
     if len(tuners) > 1:
         names = " and ".join(sorted(TUNER_NAMES[tuner] for tuner in tuners))
         raise InputError(f"these are records of {names}, and no TVM loads them from one file")
-    if logs:
-        selection = _best_of_logs(
-            logs, out, force=force, kernel_level=kernel_level, on_progress=on_progress
-        )
-    else:
-        selection = _best_of_databases(databases, out, force=force, on_progress=on_progress)
+    with writing(out, [path for source in sources for path in files_of(source)], force) as outputs:
+        if logs:
+            selection = _best_of_logs(logs, outputs.file(out), kernel_level, on_progress)
+        else:
+            for database in databases:
+                require_files(database, workloads=True, records=len(databases) == 1)
+            selection = _best_of_databases(databases, *outputs.database(out), on_progress)
     rows = [
         [
             describe_task(winner.task),
@@ -151,25 +152,18 @@ def keep_best(
 
 
 def _best_of_logs(
-    logs: Sequence[Log],
-    out: Path,
-    *,
-    force: bool,
-    kernel_level: bool = False,
-    on_progress: OnProgress | None = None,
+    logs: Sequence[Log], file: BinaryIO, kernel_level: bool, on_progress: OnProgress | None
 ) -> Selection:
     """`kernel_level`: the user says that OUT is not for apply_graph_best."""
     selection, short = Selection(), []
-    with writing(out, [log.path for log in logs], force) as outputs:
-        file = outputs.file(out)
-        for log in logs:
-            before = selection.read
-            selection.add(log.path, log.format, on_progress)
-            if log.format.tuner == AUTOTVM and selection.read - before <= LONGEST_SEQUENCE:
-                short.append(log)
-        file.writelines(selection.records())
-        for log in () if kernel_level else short:
-            _note_if_graph_level(scan_file(log.path, log.format), selection)
+    for log in logs:
+        before = selection.read
+        selection.add(log.path, log.format, on_progress)
+        if log.format.tuner == AUTOTVM and selection.read - before <= LONGEST_SEQUENCE:
+            short.append(log)
+    file.writelines(selection.records())
+    for log in () if kernel_level else short:
+        _note_if_graph_level(scan_file(log.path, log.format), selection)
     return selection
 
 
@@ -186,32 +180,31 @@ def _note_if_graph_level(scan: Scan, selection: Selection) -> None:
 
 
 def _best_of_databases(
-    sources: Sequence[Database], out: Path, *, force: bool, on_progress: OnProgress | None = None
+    sources: Sequence[Database],
+    workloads: BinaryIO,
+    records: BinaryIO,
+    on_progress: OnProgress | None,
 ) -> Selection:
     selection = Selection()
-    for source in sources:
-        require_files(source, workloads=True, records=len(sources) == 1)
-    with writing(out, [path for source in sources for path in files_of(source)], force) as outputs:
-        workload_file, record_file = outputs.database(out)
-        databases = [scan_database(source, on_progress) for source in sources]
-        _require_one_release(databases)
-        indices: dict[Hashable, int] = {}
-        written = 0
-        for database in databases:
-            places = []
-            for data, workload in whole_workloads(database.source):
-                # The hash is not the same in every process, and it ignores the names of blocks.
-                identities = (workload.checksum, (workload.structural_hash, workload.strings))
-                index = next((indices[key] for key in identities if key in indices), written)
-                if index == written:
-                    workload_file.write(ended(data))
-                    written += 1
-                indices.update(dict.fromkeys(identities, index))
-                places.append(index)
-            if database.source.records:
-                merged = {index: places[place] for index, place in database.matched.items()}
-                selection.add(database.source.records, TUNING_RECORDS, on_progress, merged)
-        record_file.writelines(selection.records())
+    databases = [scan_database(source, on_progress) for source in sources]
+    _require_one_release(databases)
+    indices: dict[Hashable, int] = {}
+    written = 0
+    for database in databases:
+        places = []
+        for data, workload in whole_workloads(database.source):
+            # The hash is not the same in every process, and it ignores the names of blocks.
+            identities = (workload.checksum, (workload.structural_hash, workload.strings))
+            index = next((indices[key] for key in identities if key in indices), written)
+            if index == written:
+                workloads.write(ended(data))
+                written += 1
+            indices.update(dict.fromkeys(identities, index))
+            places.append(index)
+        if database.source.records:
+            merged = {index: places[place] for index, place in database.matched.items()}
+            selection.add(database.source.records, TUNING_RECORDS, on_progress, merged)
+    records.writelines(selection.records())
     return selection
 
 

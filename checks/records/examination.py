@@ -81,7 +81,11 @@ def examine_records(
         result.steps.append(_step(source, origin, files[-1], found, monotonic() - started))
     if scans and (misses := find_misses(logs)):
         observations, tables = look_up(misses, scans)
-        result.observations += _without_recounting(observations, result.observations)
+        raised = {seen.rule for seen in result.observations}
+        for seen in observations:  # The log's own finding has counted the warnings already.
+            seen.count = int(seen.rule not in raised)
+            raised.add(seen.rule)
+        result.observations += observations
         result.tables += tables
     elif scans and "no-tuning-record" in expected.logged:
         result.notes.append(_NO_WORKLOAD_NAMED)
@@ -141,13 +145,6 @@ def _step(
     amount = f"{counted(scan.records, 'record')} of {counted(len(scan.tasks), 'task')}"
     detail = f"{source.path}: {amount}, from {origin}"
     return Step(name="records", status=status, seconds=round(seconds, 3), detail=detail)
-
-
-def _without_recounting(later: list[Observation], earlier: list[Observation]) -> list[Observation]:
-    counted_already = {seen.rule for seen in earlier}
-    for seen in later:
-        seen.count *= seen.rule not in counted_already
-    return later
 
 
 def _unconfirmed(logged: set[str], observations: list[Observation]) -> list[str]:

@@ -63,7 +63,6 @@ class RecordFormat(NamedTuple):
     """How to find and parse the lines of one kind of file."""
 
     tuner: str
-    noun: str  # What one line holds.
     start: re.Pattern[bytes]  # Matches where a record starts, and nowhere inside one.
     new_parser: Callable[[], Parser]
 
@@ -284,13 +283,11 @@ def _parse_workload(line: bytes) -> Workload:
 _OBJECT_START = re.compile(
     rb'\{\s*"(?:(?:input|result|i|r)"\s*:\s*\[|config"\s*:\s*\{|(?:tvm_version|version|v)"\s*:)'
 )
-AUTOTVM_LOG = RecordFormat(AUTOTVM, "record", _OBJECT_START, _autotvm_parser)
-AUTO_SCHEDULER_LOG = RecordFormat(AUTO_SCHEDULER, "record", _OBJECT_START, _auto_scheduler_parser)
-TUNING_RECORDS = RecordFormat(
-    METASCHEDULE, "record", re.compile(rb"\[-?\d+, ?\[\[\["), _metaschedule_parser
-)
+AUTOTVM_LOG = RecordFormat(AUTOTVM, _OBJECT_START, _autotvm_parser)
+AUTO_SCHEDULER_LOG = RecordFormat(AUTO_SCHEDULER, _OBJECT_START, _auto_scheduler_parser)
+TUNING_RECORDS = RecordFormat(METASCHEDULE, re.compile(rb"\[-?\d+, ?\[\[\["), _metaschedule_parser)
 WORKLOADS = RecordFormat(
-    METASCHEDULE, "workload", re.compile(rb'\["-?\d+", ?"(?=[\w+/]{12})'), lambda: _parse_workload
+    METASCHEDULE, re.compile(rb'\["-?\d+", ?"(?=[\w+/]{12})'), lambda: _parse_workload
 )
 FORMATS = (AUTOTVM_LOG, AUTO_SCHEDULER_LOG, TUNING_RECORDS, WORKLOADS)
 

@@ -74,8 +74,11 @@ def find_misses(logs: Iterable[Path]) -> list[Miss]:
 
 
 def _misses(log: Path) -> Iterator[Miss]:
+    # Imported here, since `records check` has no logs and must start quickly.
+    from tvmdoctor.checks.logs.input.documents import find_lines
+
     targets: dict[tuple[str | None, int], str] = {}  # By the place of the line that follows.
-    for seen in _find_lines(log, "target="):
+    for seen in find_lines(log, "target="):
         if seen.text.startswith("target=") and seen.line and len(targets) < MOST_MISSES:
             targets[seen.file, seen.line + 1] = seen.text.removeprefix("target=")
         elif (found := _AUTOTVM.search(seen.text)) and (parts := _tuple(found[2])):
@@ -84,21 +87,14 @@ def _misses(log: Path) -> Iterator[Miss]:
             parts = split_workload_key(found[2])
             yield Miss(AUTO_SCHEDULER, found[1], str(parts[0]), parts[1:], seen)
     # Since 0.8, Relay gives the target and the workload a line each.
-    for seen in _find_lines(log, "key=('") if targets else ():
+    for seen in find_lines(log, "key=('") if targets else ():
         target = targets.get((seen.file, seen.line or 0))
         if target and (parts := _tuple(seen.text.removeprefix("key="))):
             yield Miss(AUTOTVM, target, str(parts[0]), parts[1:], seen)
     for literal in ("Cannot find workload: ", "is not found for primfunc: "):
-        for seen in _find_lines(log, literal):
+        for seen in find_lines(log, literal):
             if found := _METASCHEDULE.search(seen.text):
                 yield Miss(METASCHEDULE, "", found[1], [], seen)
-
-
-def _find_lines(log: Path, literal: str) -> Iterator[Evidence]:
-    # Imported here, since `records check` has no logs and must start quickly.
-    from tvmdoctor.checks.logs.input.documents import find_lines
-
-    return find_lines(log, literal)
 
 
 def _tuple(text: str) -> list[Any]:
@@ -142,7 +138,7 @@ def look_up(misses: Sequence[Miss], scans: Sequence[Scan]) -> tuple[list[Observa
         rows.append([describe_workload(miss.name, miss.arguments), verdict.reason, verdict.detail])
         observations += [verdict.observation] if verdict.observation else []
     title = "Workloads for which the build found no record"
-    return _once_each(observations), list(tables(title, ["Workload", "Reason", "Detail"], rows))
+    return observations, list(tables(title, ["Workload", "Reason", "Detail"], rows))
 
 
 def _without_repacked(misses: Sequence[Miss]) -> Iterator[Miss]:
@@ -161,15 +157,6 @@ def _without_repacked(misses: Sequence[Miss]) -> Iterator[Miss]:
 
 def _sizes(shapes: Sequence[list[Any]]) -> tuple[int, ...]:
     return tuple(prod(extent for extent in shape if isinstance(extent, int)) for shape in shapes)
-
-
-def _once_each(observations: list[Observation]) -> list[Observation]:
-    """The log's own finding has counted the warnings already."""
-    seen = set()
-    for observation in observations:
-        observation.count = int(observation.rule not in seen)
-        seen.add(observation.rule)
-    return observations
 
 
 def _judge(miss: Miss, scans: Sequence[Scan], kin: Sequence[_Tuned]) -> _Verdict:

@@ -112,21 +112,18 @@ def errors_in_words(errors: dict[int, int]) -> str:
     return ", ".join(f"{count:,} with {name_error(number)}" for number, count in commonest)
 
 
-def _may_hide_trials(scan: Scan) -> bool:
-    return not MAY_HIDE_RECORDS.isdisjoint(scan.damage.kinds)
-
-
 def without_valid_trial(
     scan: Scan, values: dict[str, str], failed: Sequence[Figures], unmeasured: Sequence[Evidence]
 ) -> Observation:
     errors = sum((Counter(figures.errors) for figures in failed), Counter[int]())
     tasks = len(failed) + len(unmeasured)
+    may_hide_trials = not MAY_HIDE_RECORDS.isdisjoint(scan.damage.kinds)
     found = {
         "tasks": f"{tasks:,} of {counted(len(scan.tasks) + len(unmeasured), 'task')}",
         "tuner": scan.format.tuner,
         "error": str(errors.most_common(1)[0][0]) if errors else "",
         "unmeasured": counted(len(unmeasured), "workload") if unmeasured else "",
-        "lost": counted(scan.damage.lines, "damaged line") if _may_hide_trials(scan) else "",
+        "lost": counted(scan.damage.lines, "damaged line") if may_hide_trials else "",
     }
     evidence = [
         at_task(scan, figures, f"every trial failed, {errors_in_words(figures.errors)}")

@@ -15,7 +15,7 @@ from tvmdoctor.checks.records.formats import (
     WORKLOADS,
     Workload,
 )
-from tvmdoctor.checks.records.output import ended, renumbered, writing
+from tvmdoctor.checks.records.output import Outputs, ended, renumbered, writing
 from tvmdoctor.checks.records.reader import LineKind, OnProgress, Reader
 from tvmdoctor.checks.records.scan import (
     LONGEST_SEQUENCE,
@@ -41,25 +41,19 @@ EARLIER_RUN, NO_WORKLOAD = "record of an earlier run", "record whose workload is
 class Repair:
     """What a repair kept, changed and dropped."""
 
-    dropped_file: Path
+    dropped_file: BinaryIO
     kept: int = 0
     workloads: int = 0
     renumbered: int = 0
     mended: Counter[str] = field(default_factory=Counter)  # Faults that cost nothing.
     dropped: Counter[str] = field(default_factory=Counter)
 
-
-class _DroppedFile:
-    """Writes what is dropped: the file, the line and the reason, then the bytes as they were."""
-
-    def __init__(self, file: BinaryIO, repair: Repair) -> None:
-        self._file, self._repair = file, repair
-
-    def add(self, path: Path, line: int, data: bytes, reason: str) -> None:
+    def drop(self, path: Path, line: int, data: bytes, reason: str) -> None:
+        """Save the file, the line and the reason, then the bytes as they were."""
         if data:
             label = f"{path.name}:{line}: {reason}: ".encode(errors="backslashreplace")
-            self._file.write(label + ended(data))
-        (self._repair.dropped if data else self._repair.mended)[reason] += 1
+            self.dropped_file.write(label + ended(data))
+        (self.dropped if data else self.mended)[reason] += 1
 
 
 def repair_file(
@@ -82,10 +76,14 @@ def repair_file(
         if not (isinstance(source, Log) and source.format.tuner == AUTOTVM):
             raise InputError(f"{path}: only the graph tuner's logs have runs, and this is not one")
         skip = _records_before_last_run(source, run_length, on_progress)
-    if isinstance(source, Log):
-        repair = _repair_log(source, out, force=force, skip=skip, on_progress=on_progress)
-    else:
-        repair = _repair_database(source, out, force=force, on_progress=on_progress)
+    dropped_path = _beside(out)
+    with writing(out, files_of(source), force) as outputs:
+        if isinstance(source, Log):
+            repair = _repair_log(source, outputs, out, skip, on_progress)
+        else:
+            repair = _repair_database(source, outputs, out, on_progress)
+        if not repair.dropped:
+            outputs.omit(dropped_path)
     if isinstance(source, Log) and _may_have_lost_layers(source, repair):
         notes.append(
             "If this is a graph-level log, the copy may lack a layer, and apply_graph_best needs "
@@ -96,10 +94,10 @@ def repair_file(
             f"A run is taken to be {counted(repair.kept, 'record')}, the shortest sequence that "
             "repeats. If the network itself repeats it, give --run-length."
         )
-    return Results(steps=_repair_steps(repair, out), notes=notes)
+    return Results(steps=_repair_steps(repair, out, dropped_path), notes=notes)
 
 
-def _repair_steps(repair: Repair, out: Path) -> list[Step]:
+def _repair_steps(repair: Repair, out: Path, dropped_path: Path) -> list[Step]:
     kept = counted(repair.kept, "record")
     if repair.workloads:
         kept += f" and {counted(repair.workloads, 'workload')}"
@@ -108,7 +106,7 @@ def _repair_steps(repair: Repair, out: Path) -> list[Step]:
         details["mend"] = _listed(repair.mended)
     if repair.renumbered:
         details["renumber"] = f"the workload index of {counted(repair.renumbered, 'record')}"
-    dropped = f"{_listed(repair.dropped)}; saved in {repair.dropped_file}"
+    dropped = f"{_listed(repair.dropped)}; saved in {dropped_path}"
     details["drop"] = dropped if repair.dropped else "nothing"
     return [Step(name=name, status="passed", detail=detail) for name, detail in details.items()]
 
@@ -118,27 +116,23 @@ def _listed(reasons: Counter[str]) -> str:
 
 
 def _repair_log(
-    log: Log, out: Path, *, force: bool, skip: int = 0, on_progress: OnProgress | None = None
+    log: Log, outputs: Outputs, out: Path, skip: int, on_progress: OnProgress | None
 ) -> Repair:
     """`skip` is the number of whole records to drop from the start."""
-    repair = Repair(_beside(out))
-    with writing(out, [log.path], force) as outputs:
-        copy, dropped = outputs.file(out), _DroppedFile(outputs.file(repair.dropped_file), repair)
-        for line, data, meaning in Reader(log.path, log.format, on_progress):
-            if meaning is LineKind.COMMENT:
-                copy.write(ended(data))
-            elif isinstance(meaning, LineKind):
-                dropped.add(log.path, line, data, meaning.value)
-            elif skip:
-                skip -= 1
-                dropped.add(log.path, line, data, EARLIER_RUN)
-            else:
-                repair.kept += 1
-                copy.write(ended(data))
-        if not repair.kept:
-            raise InputError(f"{log.path}: no whole record is left to keep; nothing was written")
-        if not repair.dropped:
-            outputs.omit(repair.dropped_file)
+    copy, repair = outputs.file(out), Repair(outputs.file(_beside(out)))
+    for line, data, meaning in Reader(log.path, log.format, on_progress):
+        if meaning is LineKind.COMMENT:
+            copy.write(ended(data))
+        elif isinstance(meaning, LineKind):
+            repair.drop(log.path, line, data, meaning.value)
+        elif skip:
+            skip -= 1
+            repair.drop(log.path, line, data, EARLIER_RUN)
+        else:
+            repair.kept += 1
+            copy.write(ended(data))
+    if not repair.kept:
+        raise InputError(f"{log.path}: no whole record is left to keep; nothing was written")
     return repair
 
 
@@ -149,9 +143,7 @@ def _may_have_lost_layers(log: Log, repair: Repair) -> bool:
     return lost and is_short and may_be_graph_level(scan_file(log.path, log.format))
 
 
-def _records_before_last_run(
-    log: Log, length: int | None, on_progress: OnProgress | None = None
-) -> int:
+def _records_before_last_run(log: Log, length: int | None, on_progress: OnProgress | None) -> int:
     scan = scan_file(log.path, log.format, on_progress)
     length = length or run_length(scan)
     if not length:
@@ -165,38 +157,34 @@ def _records_before_last_run(
 
 
 def _repair_database(
-    source: Database, out: Path, *, force: bool, on_progress: OnProgress | None = None
+    source: Database, outputs: Outputs, out: Path, on_progress: OnProgress | None
 ) -> Repair:
     require_files(source)
     if not source.workloads:
         raise InputError(f"{source.path}: the workload file is missing, and no repair can make it")
     require_files(source, records=True)
-    repair = Repair(_beside(out))
-    with writing(out, files_of(source), force) as outputs:
-        workloads, records = outputs.database(out)
-        dropped = _DroppedFile(outputs.file(repair.dropped_file), repair)
-        matched = scan_database(source, on_progress).matched
-        for line, data, meaning in Reader(source.workloads, WORKLOADS, on_progress):
+    workloads, records = outputs.database(out)
+    repair = Repair(outputs.file(_beside(out)))
+    matched = scan_database(source, on_progress).matched
+    for line, data, meaning in Reader(source.workloads, WORKLOADS, on_progress):
+        if isinstance(meaning, LineKind):
+            repair.drop(source.workloads, line, data, meaning.value)
+        else:
+            repair.workloads += 1
+            workloads.write(ended(data))
+    if not repair.workloads:
+        raise InputError(f"{source.path}: no whole workload is left; nothing was written")
+    if source.records:
+        for line, data, meaning in Reader(source.records, TUNING_RECORDS, on_progress):
+            assert not isinstance(meaning, Workload)
             if isinstance(meaning, LineKind):
-                dropped.add(source.workloads, line, data, meaning.value)
+                repair.drop(source.records, line, data, meaning.value)
+            elif (index := meaning[0].index) not in matched:
+                repair.drop(source.records, line, data, NO_WORKLOAD)
             else:
-                repair.workloads += 1
-                workloads.write(ended(data))
-        if not repair.workloads:
-            raise InputError(f"{source.path}: no whole workload is left; nothing was written")
-        if source.records:
-            for line, data, meaning in Reader(source.records, TUNING_RECORDS, on_progress):
-                assert not isinstance(meaning, Workload)
-                if isinstance(meaning, LineKind):
-                    dropped.add(source.records, line, data, meaning.value)
-                elif (index := meaning[0].index) not in matched:
-                    dropped.add(source.records, line, data, NO_WORKLOAD)
-                else:
-                    repair.kept += 1
-                    repair.renumbered += matched[index] != index
-                    records.write(ended(renumbered(data, index, matched[index])))
-        if not repair.dropped:
-            outputs.omit(repair.dropped_file)
+                repair.kept += 1
+                repair.renumbered += matched[index] != index
+                records.write(ended(renumbered(data, index, matched[index])))
     return repair
 
 

@@ -138,7 +138,7 @@ def _locate(path: Path, named: Sequence[Path]) -> RecordSource:
     if path.name in (WORKLOAD_FILE, RECORD_FILE):
         return Database(path, *database_files(path.parent))
     format = format_of(path)
-    if not format and is_pickled(path):
+    if not format and PICKLED.search(_sample(path)):
         return PickledLog(path)
     format = format or format_of(path, thorough=True)
     if not format:
@@ -181,10 +181,6 @@ def format_of(path: Path, *, thorough: bool = False) -> RecordFormat | None:
         if counts.total():
             return counts.most_common(1)[0][0]
     return None
-
-
-def is_pickled(path: Path) -> bool:
-    return bool(PICKLED.search(_sample(path)))
 
 
 def database_files(folder: Path) -> tuple[Path | None, Path | None]:
