@@ -75,14 +75,6 @@ def changed_keywords(function: str) -> Mapping[str, ReleaseSet]:
     return _by_name(read_table("api/keywords").get(function, {}))
 
 
-def functions_with_changed_keywords() -> list[str]:
-    return list(read_table("api/keywords"))
-
-
-def modules() -> list[str]:
-    return [name for file in _files() for name in read_table(f"api/releases/{file}")["names"]]
-
-
 @functools.cache
 def _files() -> list[str]:
     return sorted(name.removesuffix(".toml") for name in os.listdir(FOLDER / "api" / "releases"))

@@ -17,12 +17,15 @@ def file_errors(path: object) -> Iterator[None]:
         raise InputError(f"{path}: {error.strerror or error}") from None
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Return a sentence that suggests the closest known word, or "" if none is close."""
+def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """The known word that is most like `word`, or "" if none is close."""
     import difflib
 
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    return "".join(difflib.get_close_matches(word, list(known), n=1, cutoff=cutoff))
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    return f" Did you mean {close}?" if (close := closest(word, known)) else ""
 
 
 def counted(number: int, noun: str) -> str:

@@ -101,10 +101,6 @@ def absent_as(name: str, releases: ReleaseSet) -> str | None:
     return known if known == name or max(having) < min(releases) else None
 
 
-def observation(name: str, lacking: ReleaseSet, uses: Sequence[str] = ()) -> Observation:
-    return Observation(rule="api-moved", values=describe(name, lacking, uses))
-
-
 def describe(name: str, lacking: ReleaseSet, uses: Sequence[str] = ()) -> dict[str, str]:
     """The values of the rule api-moved, for a known name on a TVM that is one of `lacking`.
 

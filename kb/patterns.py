@@ -81,7 +81,7 @@ def _strength(literals: list[str]) -> int:
 def _best_literals(sequence: Any) -> list[str]:
     choices: list[list[str]] = []
     run = ""
-    for kind, argument in sequence:
+    for place, (kind, argument) in enumerate(sequence):
         if kind.name == "LITERAL" and argument < 128:
             run += chr(argument).lower()
             continue
@@ -90,14 +90,10 @@ def _best_literals(sequence: Any) -> list[str]:
             choices.append(_best_literals(argument[3]))
         elif kind.name == "BRANCH":
             # The parser moves a prefix that the alternatives share in front of them.
-            prefix = [(_LITERAL, ord(character)) for character in run]
+            prefix = sequence[place - len(run) : place]
             branches = [_best_literals([*prefix, *branch]) for branch in argument[1]]
             choices.append([literal for branch in branches for literal in branch])
         elif kind.name in ("MAX_REPEAT", "MIN_REPEAT") and argument[0] > 0:
             choices.append(_best_literals(argument[2]))
         run = ""
     return max([*choices, [run]], key=_strength)
-
-
-class _LITERAL:
-    name = "LITERAL"

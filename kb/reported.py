@@ -11,7 +11,7 @@ import msgspec
 
 from tvmdoctor.kb.base import PACKAGE, file_stamp
 from tvmdoctor.kb.cache import cached
-from tvmdoctor.kb.releases import ANY_RELEASE, Releases
+from tvmdoctor.kb.releases import Releases
 from tvmdoctor.kb.results import Finding, Fix
 from tvmdoctor.kb.table_files import read_table
 
@@ -136,7 +136,7 @@ def known_bugs_about(
 
     The same operator does not make it the same bug. Newest first.
     """
-    releases = Releases.of_version(version) if version else ANY_RELEASE
+    releases = Releases.of_version(version)
 
     def is_named(name: str | None, wanted: str | None) -> bool:
         return bool(name and wanted and _plain(name) == _plain(wanted))

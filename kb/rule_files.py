@@ -79,10 +79,10 @@ def _validate_wording(rule: Rule) -> None:
         texts += [fix.text, fix.command or ""]
         tests += [*fix.when, *fix.ruled_out_by]
     used = [placeholder for text in texts for placeholder in templates.placeholders(text)]
-    for placeholder in used:
-        if placeholder.table and not (FOLDER / "names" / f"{placeholder.table}.toml").exists():
-            raise ValueError(f"there is no table named {placeholder.table}")
-    names = {placeholder.name for placeholder in used}
+    for _, table, _ in used:
+        if table and not (FOLDER / "names" / f"{table}.toml").exists():
+            raise ValueError(f"there is no table named {table}")
+    names = {name for name, _, _ in used}
     for name, comparison, operand in map(conditions.parse, tests):
         names.add(name)
         if comparison.endswith("~"):

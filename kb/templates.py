@@ -2,8 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 from tvmdoctor.kb.table_files import read_table
 from tvmdoctor.kb.text import shorten
@@ -17,32 +16,29 @@ _ONLY_SH = re.compile(r"^\w+=|^sudo |[$;%]|\| *grep ")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""")
 
 
-class Placeholder(NamedTuple):
-    """The parts of `{{name|table|or:fallback}}`."""
-
-    name: str
-    table: str | None
-    fallback: str | None
-
-
 class _Unusable(Exception):
     pass
 
 
-def placeholders(template: str) -> Iterator[Placeholder]:
-    return (Placeholder(*found.groups()) for found in _PLACEHOLDER.finditer(template))
+def placeholders(template: str) -> list[tuple[str, str, str]]:
+    """The name, table and fallback of each."""
+    return _PLACEHOLDER.findall(template)
+
+
+def _substitute(
+    pattern: re.Pattern[str], replace: Callable[[re.Match[str]], str], text: str
+) -> str | None:
+    try:
+        return pattern.sub(replace, text)
+    except _Unusable:
+        return None
 
 
 def fill(template: str, values: Mapping[str, str]) -> str | None:
     """Return the text, or None if it needs a value that is not known."""
-
-    def replace(found: re.Match[str]) -> str:
-        return shorten(_value(found, values), LONGEST_VALUE)
-
-    try:
-        return _PLACEHOLDER.sub(replace, template)
-    except _Unusable:
-        return None
+    return _substitute(
+        _PLACEHOLDER, lambda found: shorten(_value(found, values), LONGEST_VALUE), template
+    )
 
 
 def fill_command(template: str, values: Mapping[str, str], windows: bool = False) -> str | None:
@@ -67,10 +63,7 @@ def fill_command(template: str, values: Mapping[str, str], windows: bool = False
             raise _Unusable
         return shlex.quote(value)
 
-    try:
-        return _PLACEHOLDER.sub(replace, template)
-    except _Unusable:
-        return None
+    return _substitute(_PLACEHOLDER, replace, template)
 
 
 def _fill_for_windows(template: str, values: Mapping[str, str]) -> str | None:
@@ -85,11 +78,8 @@ def _fill_for_windows(template: str, values: Mapping[str, str]) -> str | None:
             raise _Unusable
         return inner if _WINDOWS_SAFE.fullmatch(inner) else f'"{inner}"'
 
-    try:
-        # Pieces that touch, as in 'it'"'"'s', are one word in sh only.
-        command = None if re.search("'\"'\"'", command) else _QUOTED.sub(requote, command)
-    except _Unusable:
-        return None
+    # Pieces that touch, as in 'it'"'"'s', are one word in sh only.
+    command = None if "'\"'\"'" in command else _substitute(_QUOTED, requote, command)
     if command and (assignment := re.fullmatch(r'export (\w+)="?([^"]*)"?', command)):
         return f'set "{assignment[1]}={assignment[2]}"'
     return None if command is None or "export " in command else command

@@ -13,8 +13,8 @@ _BUILDERS = re.compile(
 _ARRAY_MAKERS = re.compile(r"tvm\.(nd|ndarray|runtime|runtime\.ndarray)\.(array|tensor|empty)")
 _DEVICE_HOMES = ("tvm", "tvm.runtime", "tvm.nd")
 _TARGET_MAKERS = ("tvm.target.Target", "tvm.target.create")
-_DEVICE_KINDS = {kind: kind for kind in ("cpu", "cuda", "opencl", "metal", "vulkan", "rocm")}
-_DEVICE_KINDS.update(llvm="cpu", c="cpu", gpu="cuda", nvptx="cuda", cl="opencl", mtl="metal")
+DEVICE_KINDS = {kind: kind for kind in ("cpu", "cuda", "opencl", "metal", "vulkan", "rocm")}
+DEVICE_KINDS.update(llvm="cpu", c="cpu", gpu="cuda", nvptx="cuda", cl="opencl", mtl="metal")
 _RUNNERS = re.compile(r"tvm\.(relax|runtime\.(relax_)?vm)\.VirtualMachine")
 _GRAPH_RUNNERS = re.compile(r"tvm\.contrib\.graph_(executor|runtime)\.create")
 
@@ -41,10 +41,6 @@ class Run(NamedTuple):
     call: ast.Call
     build: ast.Call
     device: ScriptDevice
-
-
-def device_kind(target_kind: str) -> str | None:
-    return _DEVICE_KINDS.get(target_kind)
 
 
 def is_builder(script: Script, call: ast.Call) -> bool:
@@ -141,7 +137,7 @@ def read_device(script: Script, node: ast.expr | None) -> ScriptDevice | None:
     if not isinstance(call, ast.Call):
         return None
     home, _, function = (script.name(call.func) or "").rpartition(".")
-    session = _receiver(call, *_DEVICE_KINDS, "device", "context", "ext_dev", "hexagon")
+    session = _receiver(call, *DEVICE_KINDS, "device", "context", "ext_dev", "hexagon")
     is_remote = session is not None and is_session(script, session)
     if is_remote and isinstance(call.func, ast.Attribute):
         function = call.func.attr
@@ -149,8 +145,8 @@ def read_device(script: Script, node: ast.expr | None) -> ScriptDevice | None:
         return None
     if function in ("device", "context"):
         named = re.match(r"\w+", script.text(argument(call, 0)) or "")
-        return ScriptDevice(device_kind(named[0]) if named else None, is_remote, call)
-    kind = device_kind(function)
+        return ScriptDevice(DEVICE_KINDS.get(named[0]) if named else None, is_remote, call)
+    kind = DEVICE_KINDS.get(function)
     return ScriptDevice(kind, is_remote, call) if kind or is_remote else None
 
 

@@ -54,13 +54,13 @@ def _finding(finding: Finding) -> list[str]:
             "",
         ]
     lines += ["**Why**", "", *(f"- {escaped(cause)}" for cause in finding.causes), ""]
-    lines += ["**Fix**", "", *_fixes(finding.fixes)]
+    lines += ["**Fix**", "", *fix_list(finding.fixes)]
     if finding.symptoms:
         lines += ["", "**Led to**", "", *(f"- {escaped(s.title)}" for s in finding.symptoms)]
     return [*lines, "", *([f"**Prove** `{finding.proof}`", ""] if finding.proof else [])]
 
 
-def _fixes(fixes: list[Fix]) -> list[str]:
+def fix_list(fixes: list[Fix]) -> list[str]:
     lines = []
     for fix in fixes:
         lines.append(f"- {escaped(fix.text)}")
@@ -73,7 +73,7 @@ def _unexplained(error: Unexplained) -> list[str]:
     shown += origin_lines(error.origin)
     lines = [f"### unexplained: {UNEXPLAINED_TITLE}", "", *code_block(shown), ""]
     lines += [escaped(error.assessment), ""] if error.assessment else []
-    lines += ["**Next**", "", *_fixes(error.next), ""] if error.next else []
+    lines += ["**Next**", "", *fix_list(error.next), ""] if error.next else []
     if error.guesses:
         lines += [f"Guesses, by similar words only: {', '.join(error.guesses)}", ""]
     return lines

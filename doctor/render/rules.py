@@ -5,9 +5,10 @@ from itertools import groupby
 from typing import TextIO
 
 from tvmdoctor.kb.releases import Releases
+from tvmdoctor.kb.results import Fix
 from tvmdoctor.kb.rule import Cause, Remedy, Rule
 from tvmdoctor.kb.templates import outline
-from tvmdoctor.render.markdown import code_block, escaped
+from tvmdoctor.render.markdown import code_block, escaped, fix_list
 from tvmdoctor.render.screen import Screen
 
 _EXAMPLE_LINES = 6
@@ -106,11 +107,8 @@ def _markdown(rule: Rule) -> list[str]:
     if example := _example(rule):
         lines += ["", *code_block(example)]
     lines += ["", "Why:", "", *(f"- {escaped(_wording(cause))}" for cause in rule.causes)]
-    lines += ["", "Fix:", ""]
-    for fix in rule.fixes:
-        lines.append(f"- {escaped(_wording(fix))}")
-        if fix.command:
-            lines += [f"  {line}" for line in code_block([outline(fix.command)], "sh")]
+    fixes = [Fix(_wording(fix), fix.command and outline(fix.command)) for fix in rule.fixes]
+    lines += ["", "Fix:", "", *fix_list(fixes)]
     if rule.references:
         lines += ["", "References: " + ", ".join(f"<{url}>" for url in rule.references)]
     return lines

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from tvmdoctor.kb import api_history as history
 from tvmdoctor.kb import moved_apis
 from tvmdoctor.kb.api_history import EVERY, NONE, ReleaseSet
+from tvmdoctor.kb.errors import closest
 from tvmdoctor.kb.table_files import read_table
 
 Answer = tuple[str, dict[str, str]]
@@ -58,7 +59,7 @@ def describe_unknown(name: str) -> dict[str, str]:
     return {
         "name": name,
         "usual": "yes" if moved_apis.known_as(name) else "",
-        "close": _close(parent, last),
+        "close": closest(last, (other for other in history.members(parent) if other != last), 0.85),
         "nested": _one_level_down(parent, last),
     }
 
@@ -69,13 +70,6 @@ def _one_level_down(module: str, word: str) -> str:
     homes = [name for name in submodules if word in history.members(f"{module}.{name}")]
     homes = ["nn"] if "nn" in homes else homes
     return f"{module}.{homes[0]}.{word}" if len(homes) == 1 else ""
-
-
-def _close(module: str, word: str) -> str:
-    import difflib
-
-    others = [name for name in history.members(module) if name != word]
-    return next(iter(difflib.get_close_matches(word, others, n=1, cutoff=0.85)), "")
 
 
 def _member(called: str, member: str) -> Answer:
@@ -90,7 +84,7 @@ def _keyword(values: Mapping[str, str]) -> Answer:
     keyword = values["keyword"]
     functions = [
         function
-        for function in sorted(history.functions_with_changed_keywords(), key=len)
+        for function in sorted(read_table("api/keywords"), key=len)
         if keyword in history.changed_keywords(function) and _may_be_called(function, values)
     ]
     # One function may go by several names. Unrelated ones with different histories are a toss-up.

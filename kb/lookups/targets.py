@@ -1,6 +1,5 @@
 """Lookups for targets: their CPU, their attributes and their syntax."""
 
-import difflib
 import functools
 import json
 import re
@@ -8,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from tvmdoctor.kb.errors import closest
 from tvmdoctor.kb.templates import LONGEST_VALUE
 
 _CPUS = {
@@ -78,8 +78,8 @@ def target_attribute(values: Mapping[str, str]) -> dict[str, str]:
     if name in RENAMED:
         return {"meant": RENAMED[name]}
     known = re.findall(r"[\w-]+", values.get("known", "").partition(". ")[0])
-    close = difflib.get_close_matches(name, known, n=1, cutoff=0.85)
-    return {"meant": close[0]} if close else {}
+    close = closest(name, known, 0.85)
+    return {"meant": close} if close else {}
 
 
 def target_string(values: Mapping[str, str]) -> dict[str, str]:

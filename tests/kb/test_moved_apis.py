@@ -12,7 +12,8 @@ from tvmdoctor.kb import api_history as history
 from tvmdoctor.kb import moved_apis
 from tvmdoctor.kb.conclusion import conclude
 from tvmdoctor.kb.releases import Releases
-from tvmdoctor.kb.table_files import read_table
+from tvmdoctor.kb.results import Observation
+from tvmdoctor.kb.table_files import FOLDER, read_table
 
 FIND_NAMES = Path(__file__).parent / "child" / "find_names.py"
 # The build that stands for 0.9 is a vendor's, of a commit between 0.8 and 0.9.
@@ -37,8 +38,13 @@ def wording(found):
     return " ".join([found.title, *found.causes, *(fix.text for fix in found.fixes)])
 
 
+def surveyed_modules():
+    files = sorted((FOLDER / "api" / "releases").iterdir())
+    return [name for file in files for name in read_table(f"api/releases/{file.stem}")["names"]]
+
+
 def surveyed_names():
-    return [f"{module}.{name}" for module in history.modules() for name in history.members(module)]
+    return [f"{module}.{name}" for module in surveyed_modules() for name in history.members(module)]
 
 
 @pytest.mark.parametrize("text", ["<0.8", ">=0.7,<0.20", ">=0.16", "<0.7 or >=0.12,<0.20", ">=0.6"])
@@ -125,10 +131,11 @@ def test_other_software_is_left_alone(kb, log):
 
 def test_every_missing_name_gets_a_fix(kb):
     """Of each module, one name for each distinct range."""
-    for module in history.modules():
+    for module in surveyed_modules():
         for having, name in {v: k for k, v in history.members(module).items()}.items():
             for lacking in filter(None, [history.releases_with(module) - having]):
-                seen = moved_apis.observation(f"{module}.{name}", lacking)
+                values = moved_apis.describe(f"{module}.{name}", lacking)
+                seen = Observation(rule="api-moved", values=values)
                 (found,) = conclude([seen], kb)
                 assert found.causes and found.fixes, (module, name)
 
@@ -154,7 +161,7 @@ def ask(era, names):
 def test_the_tables_agree_with_real_tvm(era):
     release = int(era.split(".")[1])
     claims = {name: release in history.releases_with(name) for name in surveyed_names()}
-    for function in history.functions_with_changed_keywords():
+    for function in read_table("api/keywords"):
         for keyword, taking in history.changed_keywords(function).items():
             for other in (function, *moved_apis.relatives(function)):
                 # A signature that the survey could not read counts as taking every keyword.

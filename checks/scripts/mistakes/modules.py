@@ -139,7 +139,7 @@ def target_device_mismatch(context: Context) -> Iterator[Observation]:
         return
     for run in runs:
         target = tvm_objects.target_of(script, run.build)
-        wanted, given = target and tvm_objects.device_kind(target.kind), run.device.kind
+        wanted, given = target and tvm_objects.DEVICE_KINDS.get(target.kind), run.device.kind
         if not (target and wanted and given) or wanted == given or run.device.is_remote:
             continue
         if not (context.guards.expects_failure(run.call) or _may_be_skipped(script, run)):

@@ -4,7 +4,6 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from tvmdoctor.checks.scripts import mentions
 from tvmdoctor.checks.scripts.context import Context
@@ -12,6 +11,7 @@ from tvmdoctor.checks.scripts.mentions import PACKAGES, Mention
 from tvmdoctor.checks.scripts.script import Script
 from tvmdoctor.kb import moved_apis
 from tvmdoctor.kb.api_history import NONE, ReleaseSet
+from tvmdoctor.kb.errors import closest
 from tvmdoctor.kb.lookups.apis import describe_unknown
 from tvmdoctor.kb.results import Observation
 
@@ -36,7 +36,7 @@ def missing_apis(context: Context) -> Iterator[Observation]:
             nodes = [] if api in patched else context.guards.unguarded(nodes)
         if not nodes or _is_own_module(script, api):
             continue
-        seen = moved_apis.observation(api, lacking, _uses(uses))
+        seen = Observation(rule="api-moved", values=moved_apis.describe(api, lacking, _uses(uses)))
         seen.confidence = "confirmed" if api in logged else "likely"
         if all(at.is_guess for at in uses):
             seen.values["shared_class"] = "yes"
@@ -198,7 +198,7 @@ def _keywords(context: Context) -> Iterator[_Mistake]:
                     "function": function,
                     "keyword": keyword.arg,
                     "accepted": ", ".join(dict.fromkeys(accepted)),
-                    "close": "".join(get_close_matches(keyword.arg, accepted, n=1, cutoff=0.7)),
+                    "close": closest(keyword.arg, accepted, 0.7),
                 }
                 yield "api-keyword-unknown", values, keyword
 

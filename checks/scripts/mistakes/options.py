@@ -3,11 +3,11 @@
 import ast
 import re
 from collections.abc import Iterator
-from difflib import get_close_matches
 
 from tvmdoctor.checks.scripts import mentions, tvm_objects
 from tvmdoctor.checks.scripts.context import Context
 from tvmdoctor.checks.scripts.script import Script, argument, last_word
+from tvmdoctor.kb.errors import closest
 from tvmdoctor.kb.lookups.targets import target_string
 from tvmdoctor.kb.results import Observation
 
@@ -134,4 +134,4 @@ def _is_refused(name: str, context: Context) -> bool:
 def _nearest(name: str, known: list[str]) -> str:
     """The same option under another prefix, or else one that is spelt almost alike."""
     moved = [other for other in known if other.partition(".")[2] == name.split(".", 1)[-1]]
-    return next(iter(moved or get_close_matches(name, known, n=1, cutoff=0.9)), "")
+    return moved[0] if moved else closest(name, known, 0.9)
