@@ -28,9 +28,11 @@ _ABSENT = "(none)"
 def facts_of(env: Environment) -> dict[str, str]:
     snapshot = env.snapshot
     host, install, tvm, tools = snapshot.host, snapshot.install, snapshot.tvm, snapshot.toolchain
-    cuda, opencl = snapshot.cuda, snapshot.opencl
+    cuda, nvrtc, opencl = snapshot.cuda, snapshot.nvrtc, snapshot.opencl
     listed, size = install.passed("packages"), memory(snapshot)
     shipped = any("tvm_runtime_cuda" in basename(each.path) for each in install.libraries)
+    links = bool(tools.compiler and tools.compiler.works)
+    no_nvcc = "none" if tools.passed("nvcc") else None
     facts = {
         "python": host.python,
         "python_version": host.python_version,
@@ -64,14 +66,14 @@ def facts_of(env: Environment) -> dict[str, str]:
         **ffi_facts(env),
         "numpy_version": env.package("numpy"),
         "xgboost_version": env.package("xgboost") or ("none" if listed else None),
-        "compiler_works": _if(tools.passed("compiler"), tools.compiler and tools.compiler.works),
+        "compiler_works": links if tools.passed("compiler") else None,
         "compiler_arch": tools.compiler and " ".join(tools.compiler.archs),
         "tar_works": tools.tar and tools.tar.works,
-        "nvcc_version": tools.nvcc.version if tools.nvcc else _none_if(tools.passed("nvcc")),
-        "nvrtc_version": snapshot.nvrtc.version or _none_if(snapshot.nvrtc.bindings is False),
+        "nvcc_version": tools.nvcc.version if tools.nvcc else no_nvcc,
+        "nvrtc_version": nvrtc.version or ("none" if nvrtc.bindings is False else None),
         "cuda_driver": cuda.driver,
         "cuda_driver_version": cuda.driver_version,
-        "cuda_library_shipped": _if(install.passed("libraries"), shipped),
+        "cuda_library_shipped": shipped if install.passed("libraries") else None,
         "cuda_library_error": tvm.load_errors.get("tvm_runtime_cuda"),
         "cuda_devices": None if cuda.devices is None else len(cuda.devices),
         "cuda_arch": cuda.devices[0].arch if cuda.devices else None,
@@ -84,14 +86,6 @@ def _is_runtime_forced(env: Environment) -> bool:
     value = env.snapshot.host.variables.get("TVM_USE_RUNTIME_LIB")
     # Older TVM takes any value for yes, even 0.
     return value == "1" if env.is_release(">=0.25") else bool(value)
-
-
-def _if(known: bool, value: object) -> bool | None:
-    return bool(value) if known else None
-
-
-def _none_if(absent: bool) -> str | None:
-    return "none" if absent else None
 
 
 def _spelled(value: object) -> str:

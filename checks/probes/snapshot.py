@@ -11,11 +11,7 @@ from msgspec import Struct
 from tvmdoctor.kb.results import Status
 
 
-class _Facts(Struct, kw_only=True):
-    pass
-
-
-class Attempt(_Facts, kw_only=True):
+class Attempt(Struct, kw_only=True):
     """One step of a probe."""
 
     status: Status
@@ -23,7 +19,7 @@ class Attempt(_Facts, kw_only=True):
     error: str = ""
 
 
-class Section(_Facts, kw_only=True):
+class Section(Struct, kw_only=True):
     """What one probe reported, and how its process ended."""
 
     status: Status = "skipped"
@@ -37,24 +33,32 @@ class Section(_Facts, kw_only=True):
     def failed(self, step: str) -> bool:
         return step in self.steps and not self.passed(step)
 
+    @property
+    def first_failed(self) -> str | None:
+        return next(filter(self.failed, self.steps), None)
+
+    @property
+    def works(self) -> bool:
+        return self.status == "passed" and not self.first_failed
+
     def transcript(self, step: str) -> str:
         """The step's traceback, or for a death the output of its process."""
         return self.steps[step].error or self.output
 
 
-class Temp(_Facts, kw_only=True):
+class Temp(Struct, kw_only=True):
     path: str
     free: int
     executable: bool = True
     error: str | None = None
 
 
-class Vulkan(_Facts, kw_only=True):
+class Vulkan(Struct, kw_only=True):
     loader: bool = False
     drivers: list[str] = []
 
 
-class Rocm(_Facts, kw_only=True):
+class Rocm(Struct, kw_only=True):
     driver: bool = False
     archs: list[str] = []
 
@@ -93,12 +97,12 @@ class Cpu(Section, kw_only=True):
     memory: int | None = None
 
 
-class Place(_Facts, kw_only=True):
+class Place(Struct, kw_only=True):
     path: str
     kind: Literal["tvm", "other", "folder"]
 
 
-class Provider(_Facts, kw_only=True):
+class Provider(Struct, kw_only=True):
     """A distribution that installs a package named tvm."""
 
     name: str
@@ -107,7 +111,7 @@ class Provider(_Facts, kw_only=True):
     admits: str | None = None  # Its requirements on apache-tvm-ffi, one on a line.
 
 
-class Dependent(_Facts, kw_only=True):
+class Dependent(Struct, kw_only=True):
     """A package that depends on apache-tvm-ffi or carries a TVM, as its files describe it."""
 
     name: str
@@ -131,13 +135,13 @@ class Dependent(_Facts, kw_only=True):
         return name in (self.name, self.need)
 
 
-class PathFault(_Facts, kw_only=True):
+class PathFault(Struct, kw_only=True):
     variable: str
     entry: str
     fault: str
 
 
-class Library(_Facts, kw_only=True):
+class Library(Struct, kw_only=True):
     path: str
     via: str = ""  # The variable that offers it; empty for the package's own.
     archs: list[str] = []
@@ -169,14 +173,6 @@ class Use(Section, kw_only=True):
     wanted: list[str] = []  # Symbols of libtvm_ffi.
     missing: list[str] = []
 
-    @property
-    def first_failed(self) -> str | None:
-        return next(filter(self.failed, self.steps), None)
-
-    @property
-    def works(self) -> bool:
-        return self.status == "passed" and not self.first_failed
-
 
 class Tvm(Section, kw_only=True):
     version: str | None = None
@@ -195,7 +191,7 @@ class Tvm(Section, kw_only=True):
     hidden: list[str] = []
 
 
-class Linker(_Facts, kw_only=True):
+class Linker(Struct, kw_only=True):
     program: str
     found: bool = True
     works: bool
@@ -203,12 +199,12 @@ class Linker(_Facts, kw_only=True):
     archs: list[str] = []
 
 
-class Tar(_Facts, kw_only=True):
+class Tar(Struct, kw_only=True):
     works: bool
     output: str = ""
 
 
-class Nvcc(_Facts, kw_only=True):
+class Nvcc(Struct, kw_only=True):
     version: str | None = None
     error: str = ""
     archs: list[int] = []
@@ -224,7 +220,7 @@ class Toolchain(Section, kw_only=True):
     nvcc_off_path: str | None = None
 
 
-class Device(_Facts, kw_only=True):
+class Device(Struct, kw_only=True):
     name: str
     arch: str | None = None
     max_threads: int | None = None
@@ -245,7 +241,7 @@ class Nvrtc(Section, kw_only=True):
     archs: list[int] = []
 
 
-class Driver(_Facts, kw_only=True):
+class Driver(Struct, kw_only=True):
     library: str
     error: str = ""
 
@@ -272,7 +268,7 @@ class Feature(Section, kw_only=True):
     registered: bool = False
 
 
-class Queue(_Facts, kw_only=True):
+class Queue(Struct, kw_only=True):
     key: str
     servers: int = 0
     free: int = 0
@@ -280,13 +276,13 @@ class Queue(_Facts, kw_only=True):
     proxied: bool = False  # `servers` leaves out those behind a proxy, which are not counted.
 
 
-class Tracker(_Facts, kw_only=True):
+class Tracker(Struct, kw_only=True):
     leg: str = ""  # The leg that is broken: connect, silent or protocol.
     error: str = ""
     queues: list[Queue] = []
 
 
-class Remote(_Facts, kw_only=True):
+class Remote(Struct, kw_only=True):
     key: str = ""
     address: str
     direct: bool = False
@@ -300,7 +296,7 @@ class Rpc(Section, kw_only=True):
     remotes: list[Remote] = []
 
 
-class Asked(_Facts, kw_only=True):
+class Asked(Struct, kw_only=True):
     timeout: float = 60.0
     tracker: str | None = None
     rpc: str | None = None
@@ -308,7 +304,7 @@ class Asked(_Facts, kw_only=True):
     packages: list[str] = []
 
 
-class Snapshot(_Facts, kw_only=True):
+class Snapshot(Struct, kw_only=True):
     tvmdoctor_snapshot: int
     tool: str = ""
     taken: str = ""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from tvmdoctor.checks.environment.base import observe
 from tvmdoctor.checks.environment.own_output import diagnose_own_output
 from tvmdoctor.checks.logs.diagnosis import diagnose_text
 from tvmdoctor.checks.logs.tracebacks import parse_tracebacks
@@ -171,10 +172,7 @@ def _ignored_temp_folder() -> list[Observation]:
     if not wanted or os.path.abspath(wanted) == used:
         return []
     text = f"TMPDIR is {wanted}, which cannot be written, so Python uses {used}."
-    values, evidence = {"fault": "not the one chosen"}, [Evidence(None, None, text)]
-    return [
-        Observation(rule="temp-dir-unusable", severity="warning", values=values, evidence=evidence)
-    ]
+    return [observe("temp-dir-unusable", text, severity="warning", fault="not the one chosen")]
 
 
 def _trial_that_passes(experiment: Experiment) -> list[Observation]:

@@ -1,6 +1,6 @@
 """The stages, and what each depends on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tvmdoctor.kb.errors import InputError, did_you_mean
 
@@ -23,11 +23,6 @@ def prerequisites(stage: str, remote: bool) -> list[str]:
     return [*prerequisites(needs[stage], remote), needs[stage]] if stage in needs else []
 
 
-def with_prerequisites(stages: Iterable[str], remote: bool) -> list[str]:
-    wanted = {name for stage in stages for name in (*prerequisites(stage, remote), stage)}
-    return [stage for stage in STAGES if stage in wanted]
-
-
 def select_stages(asked: Sequence[str], *, remote: bool, record: bool) -> list[str]:
     offered = [*STAGES[1:7], *["rpc"] * remote] if record else list(STAGES)
     names = [name.strip() for listed in asked for name in listed.split(",")]
@@ -36,4 +31,5 @@ def select_stages(asked: Sequence[str], *, remote: bool, record: bool) -> list[s
             subject = " of --record" if record else ""
             hint = did_you_mean(name, offered) or f" The stages are {', '.join(offered)}."
             raise InputError(f"there is no stage '{name}'{subject}.{hint}")
-    return with_prerequisites(names or offered, remote)
+    wanted = {name for stage in names or offered for name in (*prerequisites(stage, remote), stage)}
+    return [stage for stage in STAGES if stage in wanted]

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.errors import file_errors
 from tvmdoctor.reproducer.stages.child.state import StepId
 from tvmdoctor.reproducer.stages.experiment import Experiment, StageResult
 from tvmdoctor.reproducer.stages.order import prerequisites
@@ -45,15 +45,13 @@ def save_script(folder: Path, experiment: Experiment, result: StageResult, hide:
     if result.stage in ("tune", "replay"):  # They build kernels of their own.
         steps = [StepId.IMPORT, StepId.READ_TARGET, *steps]
     text = render_script(header, steps, settings, hide)
-    for number in itertools.count(1):
-        path = folder / f"tvm_{result.stage}_failure{f'_{number}' if number > 1 else ''}.py"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
+    with file_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = folder / f"tvm_{result.stage}_failure{f'_{number}' if number > 1 else ''}.py"
             if not path.is_symlink() and not path.exists():
-                path.write_text(text, encoding="utf-8")
                 break
-        except OSError as error:
-            raise InputError(f"{folder}: {error.strerror or error}") from None
+        path.write_text(text, encoding="utf-8")
     return path
 
 

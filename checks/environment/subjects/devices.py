@@ -1,5 +1,7 @@
 """The devices that the system has, that TVM sees, and that each target needs."""
 
+from msgspec.structs import replace
+
 from tvmdoctor.checks.devices import GPU_KINDS, DeviceStatus, device_status, rule_for_absent
 from tvmdoctor.checks.environment.base import (
     CheckOutput,
@@ -120,7 +122,9 @@ def _device_faults(
     count = tvm.devices.get(kind)
     if count == 0 or (count is None and system.present is False):
         if kind == "cuda" and system.present:
-            return faults + _unseen_gpu(env, system)
+            # The CUDA runtime that TVM is linked with refuses the driver.
+            line = f"The driver has {system.summary}, but TVM's CUDA runtime sees no device."
+            return [*faults, replace(observe("cuda-driver-too-old", line), confidence="likely")]
         hidden = env.snapshot.host.variables.get("CUDA_VISIBLE_DEVICES") if kind == "cuda" else ""
         line = f"For {kind} the system has: {system.summary}."
         absent = observe(
@@ -129,14 +133,6 @@ def _device_faults(
         # Without the device, a rebuild would not help: say that first.
         faults.insert(0, absent)
     return faults
-
-
-def _unseen_gpu(env: Environment, system: DeviceStatus) -> list[Observation]:
-    """The driver offers a GPU, and the CUDA runtime that TVM is linked with refuses the driver."""
-    line = f"The driver has {system.summary}, but TVM's CUDA runtime sees no device."
-    observation = observe("cuda-driver-too-old", line)
-    observation.confidence = "likely"
-    return [observation]
 
 
 def _exceeded_limits(env: Environment, target: Target, device: Device) -> list[Observation]:

@@ -1,5 +1,7 @@
 """A tracker, its keys and its servers, or one server: which leg is broken."""
 
+from operator import attrgetter
+
 from tvmdoctor.checks.devices import GPU_KINDS
 from tvmdoctor.checks.environment.base import (
     CheckOutput,
@@ -23,12 +25,8 @@ def check_remotes(env: Environment) -> CheckOutput:
     questions, asked, rpc = env.questions, env.snapshot.asked, env.snapshot.rpc
     if not questions.remote:
         return
-    same = (questions.tracker, questions.rpc, questions.key) == (
-        asked.tracker,
-        asked.rpc,
-        asked.key,
-    )
-    if rpc is None or not same:
+    remote_of = attrgetter("tracker", "rpc", "key")
+    if rpc is None or remote_of(questions) != remote_of(asked):
         yield step("remote", "skipped", "was not asked when the snapshot was taken")
         return
     if rpc.tracker:

@@ -51,10 +51,10 @@ def check_llvm_clash(env: Environment) -> CheckOutput:
     imports, tvm = env.snapshot.imports, env.snapshot.tvm
     for module in (name for name in imports if " " not in name):
         # A clash is a pair that fails where each passes alone.
-        if not (_works(imports[module]) and tvm.passed("build")):
+        if not (imports[module].works and tvm.passed("build")):
             continue
         orders = [name for name in (f"tvm {module}", f"{module} tvm") if name in imports]
-        broken = [order for order in orders if not _works(imports[order])]
+        broken = [order for order in orders if not imports[order].works]
         if not broken:
             continue
         lines = [
@@ -66,10 +66,6 @@ def check_llvm_clash(env: Environment) -> CheckOutput:
         yield observe("llvm-symbol-clash", *lines, severity="error" if asked else "info")
         if asked:
             yield step("llvm clash", "failed", f"with {module}")
-
-
-def _works(section: Section) -> bool:
-    return section.status == "passed" and all(map(section.passed, section.steps))
 
 
 def _outcome(section: Section) -> str:

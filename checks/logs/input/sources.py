@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 from tvmdoctor.checks.logs.input import limits
 from tvmdoctor.checks.logs.input.chunks import text_chunks
-from tvmdoctor.kb.errors import InputError
+from tvmdoctor.kb.errors import InputError, file_errors
 from tvmdoctor.kb.text import detect_encoding
 
 BLOCK_BYTES = 1 << 20
@@ -212,10 +212,8 @@ def read_log(
             raise InputError("standard input is closed")
         yield from LogReader("<stdin>", notes, on_progress, raw=raw).sources(sys.stdin.buffer)
         return
-    try:
+    with file_errors(path):
         file = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}") from None
     with file:
         size = os.fstat(file.fileno()).st_size
         yield from LogReader(str(path), notes, on_progress, raw=raw).sources(file, size)

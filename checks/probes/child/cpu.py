@@ -15,10 +15,8 @@ def probe(request: Data) -> None:
     model = re.search(r"(?m)^(?:model name|Model|Hardware)\s*: (.+)", info)
     flags = re.search(r"(?m)^(?:flags|Features)\s*: (.+)", info)
     report(model=model and model.group(1))
-    report(
-        features=sorted({"avx", "avx2", "avx512f"} & set(flags.group(1).split() if flags else ()))
-    )
     listed = flags.group(1).split() if flags else []
+    report(features=sorted({"avx", "avx2", "avx512f"} & set(listed)))
     # An emulator may show the flags of the real CPU, which are of another architecture.
     if {"x86_64": "sse2", "aarch64": "asimd"}.get(python_arch()) in listed:
         report(flags=sorted(filter(_VECTORS.match, listed)))

@@ -35,12 +35,9 @@ def probe(request: Data) -> None:
         return
     with step("describe") as described:
         kind, triple = _describe(target, asked["config"])
-    if described.passed and kind in ("llvm", "c", *_gpus(request)) and has_generator(kind):
+    gpus = ("nvptx", "webgpu", *request["devices"])
+    if described.passed and kind in ("llvm", "c", *gpus) and has_generator(kind):
         _try_kernel(target, kind, triple, request)
-
-
-def _gpus(request: Data) -> Any:
-    return ("nvptx", "webgpu", *request["devices"])
 
 
 def _describe(target: Any, config: Data) -> Any:
@@ -62,7 +59,7 @@ def _describe(target: Any, config: Data) -> Any:
 
 def _try_kernel(target: Any, kind: str, triple: str, request: Data) -> None:
     with step("build") as built:
-        module = build_kernel(target, kind, kind in _gpus(request))
+        module = build_kernel(target, kind, kind not in ("llvm", "c"))
     if not built.passed or kind == "c":
         return
     device = device_name(kind)

@@ -43,11 +43,7 @@ def users_tracker(state: State) -> Farm:
             }
         )
         if state.key in keys:
-            return (
-                (state.relay[0], state.relay[1], state.key)
-                if state.relay
-                else (host, port, state.key)
-            )
+            return (*(state.relay or state.tracker), state.key)
         time.sleep(0.1)
     text = "the tracker has no server with key {}; its keys: {}"
     raise KnownFailure(
