@@ -169,6 +169,12 @@ class Lab:
         """Ask about the model. None if the answer cannot be had."""
         return self.request_reply(function, **arguments).value
 
+    def discard(self, piece: Data) -> None:
+        """A piece can be as large as the model, and there are many."""
+        if (path := Path(piece["model"])).parent.resolve() == self.folder.resolve():
+            for file in (path, path.with_name(path.name + ".data")):
+                file.unlink(missing_ok=True)
+
     def ask_tvm(self, function: str, limit: float = 120, **arguments: Any) -> Reply:
         """It is stopped after `limit` seconds without a message."""
         return self._call(self._tvm, function, arguments, isolated=True, quiet_timeout=limit)

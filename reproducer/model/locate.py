@@ -83,7 +83,10 @@ class Locator:
             return None
         selection = self.graph.select(roots, self._removed, apart)
         piece = self._lab.ask("cut", piece=self._piece, is_open=is_open, **selection)
-        return piece and self._lab.trial(piece, doing)
+        trial = self._lab.trial(piece, doing) if piece else None
+        if trial and trial.passed:
+            self._lab.discard(piece)
+        return trial
 
     def _fails(self, trial: Trial) -> bool:
         """A piece that fails earlier than the whole does so because of how it was cut."""

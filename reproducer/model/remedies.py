@@ -29,7 +29,6 @@ _KINDS = {
 
 class Remedy(Struct, kw_only=True):
     done: list[str]  # What was changed, in words.
-    is_rewritten: bool
     passes: Data
     trial: Trial
 
@@ -42,7 +41,7 @@ class RemedySearch:
     def __init__(self, lab: Lab, whole: Data, faults: list[Fault]) -> None:
         self._lab, self._whole, self._faults = lab, whole, faults
         self._operators = sorted({node.op for fault in faults for node in fault.nodes})
-        self._trials: dict[tuple[str, str, str], Trial] = {}
+        self._trials: dict[tuple[str, ...], Trial] = {}
         self.tried: list[str] = []
 
     def find(self) -> Remedy | None:
@@ -97,25 +96,39 @@ class RemedySearch:
     def _apply(
         self, piece: Data, steps: list[str], passes: Data, limit: float | None = None
     ) -> Remedy | None:
-        key, done = (piece["stem"], "", str(passes)), []
-        if steps:
-            # The saved model must need no shapes at import.
-            steps = list(dict.fromkeys(["shapes", *steps])) if piece.get("shapes") else steps
-            self._lab.show("trying remedies")
-            made = self._lab.ask("rewrite", piece=piece, steps=steps, operators=self._operators)
-            if made and made["done"]:
-                key, done, piece = (key[0], made["digest"], key[2]), made["done"], made["piece"]
-            elif not (made and passes):
-                return None
-        is_rewritten, done = bool(done), done + _describe(passes)
+        if not steps:
+            return self._try(piece, (piece["stem"], "", str(passes)), [], passes, limit)
+        # The saved model must need no shapes at import.
+        steps = list(dict.fromkeys(["shapes", *steps])) if piece.get("shapes") else steps
+        self._lab.show("trying remedies")
+        made = self._lab.ask("rewrite", piece=piece, steps=steps, operators=self._operators)
+        if not made:
+            return None
+        remedy = None
+        if made["done"]:
+            key = (piece["stem"], made["digest"], str(passes))
+            remedy = self._try(made["piece"], key, made["done"], passes, limit)
+        if not remedy and made["piece"]["model"] != piece["model"]:
+            self._lab.discard(made["piece"])
+        return remedy if made["done"] or not passes else self._apply(piece, [], passes, limit)
+
+    def _try(
+        self,
+        piece: Data,
+        key: tuple[str, ...],
+        rewrites: list[str],
+        passes: Data,
+        limit: float | None,
+    ) -> Remedy | None:
+        """Different steps often give the same model. `key` tells, so that it is built once."""
+        done = rewrites + _describe(passes)
         self.tried += [_KINDS[text.split()[0]] for text in done]
         if key not in self._trials:
             self._trials[key] = self._lab.trial(piece, f"trying to {done[-1]}", passes, limit)
         trial = self._trials[key]
         # Where nothing could run, all that can be shown is that it compiles.
         works = trial.matched or (trial.passed and trial.step == "compile")
-        remedy = Remedy(done=done, is_rewritten=is_rewritten, passes=passes, trial=trial)
-        return remedy if works else None
+        return Remedy(done=done, passes=passes, trial=trial) if works else None
 
 
 def _describe(passes: Data) -> list[str]:
