@@ -44,7 +44,8 @@ def write(path: Path, count: int, is_wrong: bool = False, layers: int = 0) -> Pa
         array = random.standard_normal((width, width), "float32") / 45
         weights.append(numpy_helper.from_array(array, f"layer_{layer}"))
         more.append(helper.make_node("MatMul", [last, f"layer_{layer}"], [last := f"big_{layer}"]))
-    ends = [helper.make_tensor_value_info(name, 1, (1, width)) for name in ("flow", last)]
+    # A long chain forgets its input, so its middle is an output too.
+    ends = [helper.make_tensor_value_info(name, 1, (1, width)) for name in ("flow", "rest", last)]
     graph = helper.make_graph(nodes + more, "chain", ends[:1], ends[1:], weights + more_weights)
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path

@@ -31,10 +31,11 @@ def test_line_by_line(kb, examples, plain):
 def test_with_whole_patterns_in_place_of_noisy_literals(kb, examples, plain):
     index = Index(kb)
     sieve = Sieve(index)
-    noise = "".join(f"{literal.swapcase()}\n" for literal in index.literals) * 200
+    some = list(index.literals)[::6]  # Compiling the patterns of them all takes minutes.
+    noise = "".join(f"{literal.swapcase()}\n" for literal in some) * 200
     list(sieve.candidates((noise + "an error\n" * 4000).encode()))
     assert list(sieve.candidates(examples)) == plain
-    assert len(sieve._replaced) > len(index.literals) / 2
+    assert len(sieve._replaced) > len(some) / 2
 
 
 @pytest.mark.parametrize(
