@@ -205,7 +205,9 @@ class Process:
     def kill_tree(self, popen: "subprocess.Popen[bytes]") -> None:
         with contextlib.suppress(OSError, AttributeError):
             os.killpg(popen.pid, signal.SIGKILL)
-        popen.kill()
+        # Before Python 3.9 this raises if the waiting thread has just reaped it.
+        with contextlib.suppress(ProcessLookupError):
+            popen.kill()
         popen.wait()
 
     def check_cancelled(self) -> None:
