@@ -27,12 +27,13 @@ _FAILURE = re.compile(
     r"|(?-i:\b[A-Z]\w+Error\b)"
     r"|(?-i:\b(?:CU[A-Z]*|CL|VK|NCCL|HIP)_\w*(?:ERROR|BAD|FAIL|INVALID|OUT_OF|NOT_)|\bcudaError[A-Z])"
 )
-# Words of failure in a line that reports none: a count of nought, or the size of an error.
+# Words of failure in a line that reports none: a count of nought, an error's size, a handler.
 _DENIED = re.compile(
     r"(?i)\b(?:0|no|zero|without(?: any)?) (?:\w+ )?(?:error|fail|mismatch|broken|missing)\w*"
     r"|\b(?:error|fail|mismatch)\w*(?: (?!code|status)\w+)?\W{1,3}"
     r"(?:\d[-+\d.e%]*|none)(?:[,;)]|$| +[(/|])"
     r"|error summary\W+0 errors|\bas expected|\bexpected failures?"
+    r"|\b\w+Error: *\d*\.\d[-+\d.e%]*$|^\s*except\b.*:$"
 )
 _SUCCESS = re.compile(
     r"(?i)(?<![\w/-])(?:ok(?:ay)?|pass(?:ed|es)?|succe(?:ss|ed)\w*|done|finished|complete[d!]?|fine"

@@ -67,6 +67,7 @@ def test_an_error_is_never_passed_over(line, kb):
         "max abs error: 1e-07",
         "Error: 0.003",
         "    except ValueError:",
+        "except (KeyError, OSError) as error:",
         "0 errors, 0 failed",
         "[ 12%] Building CXX object CMakeFiles/x.dir/error.cc.o",
         "x.py:3: UserWarning: ignoring ImportError: flux is optional",
