@@ -129,4 +129,9 @@ def test_through_rpc_and_the_server_still_serves(era, tracked, model, tmp_path):
         found = [finding["rule"] for finding in report["findings"]]
         assert found == (["model-wrong-numbers"] if tracked else [])
         assert report["steps"][4]["status"] == "passed"
+        if found:
+            script = tmp_path / "saved" / "fault-1-IsInf" / "reproduce.py"
+            assert "rpc.connect_tracker" in script.read_text()
+            done = subprocess.run([interpreter(era), script], capture_output=True, text=True)
+            assert (done.returncode, "Mismatched" in done.stderr) == (1, True), done.stderr
         assert farm.runs_a_kernel(tracker or server, "board", tracked)
