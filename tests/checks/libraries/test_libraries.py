@@ -228,7 +228,7 @@ def test_a_cut_file_is_an_error(name, exported, tmp_path):
         ("model.so", b"", "is empty"),
         ("model.so", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("model.so", b"<html>Not found</html>", "does not start with a whole ELF"),
-        ("model.so", gzip.compress(b"lib0.o"), "needs the suffix .tar"),
+        ("model.so", gzip.compress(b"lib0.o", mtime=0), "needs the suffix .tar"),
         ("model.tar", b"\x7fELF" + bytes(100), "an ELF file, not a tar archive"),
     ],
 )
