@@ -29,6 +29,11 @@ _PHASES: dict[Phase, str] = {
     "runtime": r"\bruntime/(?!(?:object|object_generic|packed_func|registry|logging|data_type)\.)"
     r"|graph_(?:executor|runtime)|VirtualMachine|GraphExecutor|tensor\.pxi|/serve/|cpp/llm_chat",
 }
+# Every phase makes IR, so these tell one only if the user's own line calls them.
+_MAKES_IR = (
+    r"python/tvm/(?:ir|rela[xy]|tirx?|s_tir|te)/(?:\w+/)*"
+    r"(?:expr|op|qnn|stmt|buffer|function|ty|type|tensor_intrin|ir_builder|scope_builder)\.py"
+)
 # They pass an error on, or only make an object for their caller.
 _PLUMBING = (
     r"logging\.(?:h|cc)|LogFatal|LogMessage|Backtrace|backtrace|/error\.h|ErrorBuilder"
@@ -225,12 +230,17 @@ def _phase_of_build(message: str, scene: Scene, frames: list[Frame]) -> Phase | 
 def _phase(frames: list[Frame]) -> Phase | None:
     """The call that the user made tells the phase: a pass also builds operators, for example."""
     places = [_place(frame) for frame in frames if frame.package in FAMILY]
+    if any(place.endswith("module.py:time_evaluator") for place in places):
+        # TVM keeps the timer of local functions in this file too.
+        places = [place.replace("rpc/rpc_module.cc", "module.cc") for place in places]
     phases = [
         next((phase for phase, signs in _PHASES.items() if re.search(signs, place)), None)
         for place in dict.fromkeys(places)
         if not re.search(_PLUMBING, place)
     ]
     found = [phase for phase in phases if phase]
+    if not found and places and frames[0].package is None and re.match(_MAKES_IR, places[0]):
+        return "frontend"
     # A module is linked on its first call, and a tuner's device is reached like any other.
     inner = [phase for phase in found if phase in ("export", "rpc")]
     return next(iter(inner + found), None) if found[:1] != ["install"] else "install"

@@ -5,6 +5,7 @@ as Python prints them, so that a `raise` that did not run is not taken for an er
 """
 
 import functools
+import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -176,6 +177,8 @@ def _frame(
     file: str | None, line: str | None, function: str | None, is_native: bool, text: str
 ) -> Frame:
     file = file.replace("\\", "/") if file and file != "<unknown>" else None
+    if file and is_native:
+        file = posixpath.normpath(file)  # A header is named as it was included: a/../b.h.
     function = None if not function or function.startswith(("0x", "??")) else function
     package = _owner_of_file(file) if file else None
     if is_native and package in (None, "tvm"):

@@ -10,6 +10,7 @@ from tvmdoctor.kb.conclusion import build_report
 
 SITE = "/venv/lib/python3.11/site-packages"
 BUILD = "tvm/relax/vm_build.py:build"
+RPC = "/project/src/runtime/rpc"
 INDICES = "ValueError: Need to provide 2 index in tensor but 1 was provided"
 
 
@@ -54,6 +55,27 @@ def first(report):
 def test_origin(log, expected, kb):
     origin = first(explain(text=log, kb=kb)).origin
     assert (origin.package, origin.phase, origin.site, origin.caller) == expected
+
+
+@pytest.mark.parametrize(
+    ("frames", "phase"),
+    [
+        (["tvm/relax/expr.py:const"], "frontend"),
+        ([BUILD, "tvm/relax/expr.py:const"], "compile"),
+        (["tvm/relax/expr_functor.py:visit_expr"], None),
+        (["tvm/runtime/module.py:time_evaluator", f"{RPC}/rpc_module.cc:tvm::F()"], "runtime"),
+        (["tvm/runtime/module.py:time_evaluator", f"{RPC}/rpc_endpoint.cc:tvm::F()"], "rpc"),
+        (["tvm/runtime/module.py:evaluator", f"{RPC}/rpc_module.cc:tvm::F()"], "rpc"),
+    ],
+)
+def test_code_that_serves_several_phases_gets_that_of_its_caller(frames, phase, kb):
+    assert first(explain(text=traceback(*frames), kb=kb)).origin.phase == phase
+
+
+def test_a_header_included_by_a_relative_path_is_not_in_a_fork(kb):
+    log = traceback(BUILD, "/project/src/relax/ir/../../support/base64.h:tvm::Read()")
+    report = explain(text=log, kb=kb)
+    assert (rules(report), first(report).origin.site) == ([], "src/support/base64.h:7")
 
 
 def test_the_text_shows_the_test_the_site_and_a_link_for_a_known_release(kb):
