@@ -9,7 +9,6 @@ from tvmdoctor.kb.table_files import read_table
 
 # Python raises these by itself, so no author meant them as a message to users.
 _ACCIDENT = r"\b(?:Key|Index|Attribute|Name|UnboundLocal|ZeroDivision)Error\b|AssertionError:?$"
-_TYPO = r"\b(?:Name|UnboundLocal)Error\b"
 _CHECK = r"Check failed: |InternalError|AssertionError|Assertion .*failed"
 _BARE_CHECK = r"(?:is false| vs\. [^()]*\)) ?:? ?$"
 _COMPILER = (
@@ -76,7 +75,8 @@ def _internal_error(error: Unexplained, trace: Trace) -> Observation | None:
     origin, text = trace.origin, error.text
     is_raised_in_python = trace.path.endswith(".py")
     values = {"file": trace.path, "package": origin.package or ""}
-    if is_raised_in_python and re.search(_TYPO, text) and "/script/" not in trace.path:
+    is_own_python = is_raised_in_python and "/script/" not in trace.path
+    if is_own_python and re.search(r"\bNameError\b", text):
         return _seen("internal-error", "likely", **values, sign="typo")
     inside = [frame.file or "" for frame in trace.calls if frame.is_native] + [trace.path]
     is_direct_call = "/topi/" in (trace.calls[0].file or "") if trace.calls else False
@@ -88,6 +88,8 @@ def _internal_error(error: Unexplained, trace: Trace) -> Observation | None:
     is_unforeseen = is_lowering or (is_compiler and re.search(_BARE_CHECK, text))
     if is_unforeseen and re.search(f"{_CHECK}|{_ACCIDENT}", text):
         return _seen("internal-error", "likely", **values, sign="bare")
+    if is_own_python and "UnboundLocalError" in text:
+        return _seen("internal-error", "possible", **values, sign="unset")
     # A check with a message may be there to tell users of their mistake.
     if is_compiler and not is_raised_in_python and re.search(_CHECK, text):
         return _seen("internal-error", "possible", **values, sign="message")

@@ -124,6 +124,19 @@ def test_a_check_in_a_pass_is_surely_internal_only_without_a_message(message, co
 
 
 @pytest.mark.parametrize(
+    ("error", "confidence"),
+    [
+        ("NameError: name 'flux' is not defined", "likely"),
+        ("UnboundLocalError: local variable 'flux' referenced before assignment", "possible"),
+    ],
+)
+def test_an_unset_variable_in_tvm_may_come_from_a_wrong_argument(error, confidence, kb):
+    report = explain(text=traceback("tvm/relay/transform/transform.py:Merge", error=error), kb=kb)
+    assert (rules(report), report.findings[0].confidence) == (["internal-error"], confidence)
+    assert ("not in your code" in report.findings[0].causes[0]) == (confidence == "likely")
+
+
+@pytest.mark.parametrize(
     ("frame", "advises_check"),
     [("tvm/__init__.py:<module>", True), (BUILD, False), ("flask/app.py:run", False)],
 )
