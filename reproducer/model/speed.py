@@ -70,6 +70,7 @@ class SpeedSearch:
         self._deadline = time.monotonic() + lab.request.budget
         self.given = self.best = Attempt("", "as given", dict(cure.passes) if cure else {}, trial)
         self.attempts: list[Attempt] = []
+        self.kept: list[Attempt] = []  # The steps that make up the best build.
         self.not_reached: list[str] = []
         self.reference: Timing | None = None
         self.machine: Data = {}
@@ -177,6 +178,7 @@ class SpeedSearch:
             before = self.given.ms - sum(each.saved_ms for each in self.attempts)
             attempt.saved_ms = max(0.0, before - attempt.ms) if is_gain else 0.0
             self.best = attempt
+            self.kept.append(attempt)
 
     def _tune(self) -> None:
         lab, text = self._lab, "tune the hottest kernels briefly"
@@ -209,15 +211,3 @@ class SpeedSearch:
             # Its time was set aside above.
             self._deadline = time.monotonic() + 3 * self.best.trial.reply.seconds
             self._try("not tuned", text, changes | {"database": folder})
-
-    @property
-    def kept(self) -> list[Attempt]:
-        """The steps that make up the best build."""
-        best = self.best
-        return [
-            attempt
-            for attempt in self.attempts[
-                : self.attempts.index(best) + 1 if best in self.attempts else 0
-            ]
-            if attempt.timing and all(key in best.recipe for key in attempt.recipe)
-        ]

@@ -46,6 +46,28 @@ def test_every_remedy_builds_matches_and_is_saved(examine, matmul, tmp_path, mon
     assert "match the reference: 1" in printed and "tile_kernels(module)" in script.read_text()
 
 
+def test_a_dropped_remedy_is_not_reported_as_part_of_the_fix(
+    examine, matmul, tmp_path, monkeypatch
+):
+    # Fake times: only mcpu loses. The stand-in for tuning sets the target, as real tuning does.
+    def tune(search):
+        search._try("not tuned", "tune", {"target": {"kind": "llvm", "num-cores": 1}})
+
+    def ms(attempt):
+        return {"": 100.0, "generic mcpu": 1e12}.get(attempt.cause, 1.0)
+
+    monkeypatch.setattr(speed.SpeedSearch, "is_slow", True)
+    monkeypatch.setattr(speed.SpeedSearch, "_tune", tune)
+    monkeypatch.setattr(speed.Attempt, "ms", property(ms))
+    monkeypatch.setattr(speed, "_GAIN", 1e9)
+    report = examine(matmul, speed=True, budget=600, save=tmp_path / "fast")
+    results = {row[0].split()[0]: row[2] for row in table(report, "Remedies")}
+    assert "mcpu" not in (tmp_path / "fast" / "run.py").read_text()
+    assert (results["set"], results["tile"], results["tune"]) == ("no gain", "kept", "kept")
+    fix = report.findings[0].fixes[0].text
+    assert "tile the large reductions" in fix and "mcpu" not in fix
+
+
 def test_a_model_that_is_fast_enough_gets_no_warning(examine, matmul, monkeypatch):
     monkeypatch.setattr(speed, "_SLOW", 1e9)
     report = examine(matmul, speed=True)
